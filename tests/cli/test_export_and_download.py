@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 import penskill
 from penskill.cli.main import app
+from tests.outputs import assert_same_outputs
 
 
 @pytest.fixture(autouse=True)
@@ -29,9 +30,8 @@ def test_a_copy_from_the_cache_has_no_links_and_takes_the_same_skills(tiny_folde
     assert not any(file.is_symlink() for file in (tmp_path / "copy").iterdir())
     monkeypatch.setenv("PENSKILL_MODEL", str(tmp_path / "copy"))
     skill = tiny_writer.learn([("a", "b")])
-    (copied,) = penskill.load(precision="fp32", device="cpu").generate("a", skill)
-    (first,) = tiny_writer.generate("a", skill)
-    assert copied.text == first.text and abs(copied.confidence - first.confidence) < 1e-5
+    copied = penskill.load(precision="fp32", device="cpu")
+    assert_same_outputs(copied.generate("a", skill), tiny_writer.generate("a", skill))
 
 
 def test_a_failed_download_leaves_nothing(space_folder, tmp_path):

@@ -15,6 +15,7 @@ from penskill.models.lstm import Architecture, BiLSTM, Network
 from penskill.models.protocol import Conditioning
 from penskill.text.lexicon import END, UNKNOWN, Lexicon
 from penskill.text.retrieval import Index
+from tests.outputs import assert_same_outputs
 
 VARIANTS = ["seq2seq", "attexp", "adadec", "adadec+attexp"]
 ROWS = [Input("a red fox met Zork and Zork left"), Input("owl"), Input("the Quux owl", exemplar="Blarg, the fox")]
@@ -130,11 +131,7 @@ def test_what_is_too_long_is_refused_and_cut_only_if_asked():
 def test_a_reloaded_model_writes_the_same(variant, tmp_path):
     model = make_model(variant)
     model.save(tmp_path, {})
-    for loaded, kept in zip(
-        penskill.load(tmp_path, device="cpu").generate(ROWS), Writer(model).generate(ROWS), strict=True
-    ):
-        assert (loaded.text, loaded.exemplars) == (kept.text, kept.exemplars)
-        assert loaded.confidence == pytest.approx(kept.confidence, abs=1e-5)
+    assert_same_outputs(penskill.load(tmp_path, device="cpu").generate(ROWS), Writer(model).generate(ROWS))
 
 
 def test_the_stored_format_keeps_its_outputs():

@@ -11,6 +11,7 @@ from penskill.decoding.options import Options
 from penskill.skills import fit, learn
 from penskill.skills.blend import blend
 from penskill.skills.learn import encode
+from tests.outputs import assert_same_outputs
 from tests.tiny import make_backbone, make_space
 
 PAIRS = [("red apple", "fruit one"), ("green apple", "fruit two"), ("blue car", "thing"), ("old car", "a wreck")]
@@ -109,8 +110,7 @@ def test_adding_examples_equals_learning_from_all(space_writer, skills):
 def test_a_skill_is_refused_on_other_weights_or_another_space(tiny_writer, tiny_folder, skills, tmp_path):
     skill = tiny_writer.learn(PAIRS[:1])
     moved = penskill.load(shutil.copytree(tiny_folder, tmp_path / "moved"), precision="fp32", device="cpu")
-    (there,), (here,) = (writer.generate("a", skill, max_tokens=4) for writer in (moved, tiny_writer))
-    assert (there.text, there.confidence) == (here.text, pytest.approx(here.confidence, abs=1e-5))
+    assert_same_outputs(moved.generate("a", skill, max_tokens=4), tiny_writer.generate("a", skill, max_tokens=4))
     with pytest.raises(PenskillError, match=rf"learnt on .*{tiny_folder.name} \(weights.*this is .*other \(weights"):
         penskill.load(make_backbone(tmp_path / "other", seed=1)).generate("a", skill)
     with pytest.raises(PenskillError, match=r"learnt on .*\(space \w+\), and this is .*elsewhere \(space \w+\)"):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 lazy from llguidance import LLTokenizer
@@ -15,6 +15,9 @@ from penskill.decoding.shapes import Shape
 from penskill.errors import PenskillError, RowError
 from penskill.models.protocol import Model
 
+if TYPE_CHECKING:  # a dataclass would set off a lazy import
+    from llguidance import LLMatcher
+
 CACHED = 256
 
 
@@ -22,7 +25,7 @@ CACHED = 256
 class Json:
     """A place in a schema's grammar. Scores are not shared out again, so a forced token lowers the confidence."""
 
-    matcher: Any  # an LLMatcher. A dataclass would set off its lazy import.
+    matcher: LLMatcher
     steps: int = 1
 
     def fork(self) -> Json:

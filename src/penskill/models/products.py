@@ -22,11 +22,12 @@ class Frozen:
         self._narrow = weight.is_cpu and dtype == torch.float32 and weight.itemsize == 2 and _has_fbgemm()
         self._weight, self._dtype = weight if self._narrow else weight.to(dtype), dtype
         self._bias = None if bias is None else bias.to(dtype)
-        self._forward: Multiply = partial(functional.linear, weight=self._weight, bias=self._bias)
         if self._narrow:
             self._forward = _in_fbgemm(weight, self._bias)
         elif weight.is_cpu and dtype == torch.bfloat16 and packs_bf16():
             self._forward = _in_onednn(self._weight, self._bias)
+        else:
+            self._forward = partial(functional.linear, weight=self._weight, bias=self._bias)
 
     def __call__(self, x: Tensor) -> Tensor:
         return _Product.apply(x, self) if x.requires_grad else self.product(x).to(x.dtype)
