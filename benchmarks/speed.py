@@ -205,7 +205,7 @@ def constraints(bench: Bench) -> Iterator[Record]:
     if skill.shape is None:
         raise SystemExit(f"{bench.task.name} is neither labels nor JSON, so it has no constraint to time.")
     found = []
-    for each in skill, replace(skill, shape=None):
+    for each in skill, replace(skill, shape=None, probe=None):
         writer = bench.writer()
         writer.generate(bench.spare[:2], each)
         outputs, seconds = timed(writer.generate, bench.rows, each)

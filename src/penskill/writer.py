@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from penskill.decoding import scheduler
+from penskill.decoding.choices import Choices
 from penskill.decoding.constraints import Constraints
 from penskill.decoding.options import Options
 from penskill.decoding.output import Output
@@ -19,6 +20,7 @@ from penskill.models.latent import LatentModel, nearest_tasks
 from penskill.models.loading import load_model
 from penskill.models.protocol import Conditioning, Model
 from penskill.skills.learn import learn, source_length
+from penskill.skills.probe import consulting
 from penskill.skills.skill import Skill
 from penskill.text.columns import as_names
 from penskill.text.examples import as_examples, as_input, each_row
@@ -168,6 +170,8 @@ class Writer:
         if row.exemplar and not prompt.exemplars:
             _say_exemplars_are_unused(self.model.name)
         constraint = self._constraints.get(skill.shape) if skill and skill.shape else None
+        if skill and skill.probe is not None and isinstance(constraint, Choices):
+            constraint, conditioning = consulting(skill.probe, constraint, conditioning)
         source, room = source_length(prompt), self.model.context - len(prompt.tokens)
         fitted = max(UNTAUGHT_TOKENS, 2 * source)
         if skill and skill.longest:
@@ -204,7 +208,9 @@ class Writer:
                 f"{self.model.name} ({part} {ours.get(part, 'none')[:12]}). Use that model, or learn the skill again."
             )
         sizes = _sizes(self.model)
-        if any(tensor.shape[name == "factors" :] != sizes.get(name) for name, tensor in skill.tensors.items()):
+        if any(
+            tensor.shape[name in ("factors", "probe") :] != sizes.get(name) for name, tensor in skill.tensors.items()
+        ):
             raise PenskillError(f"The skill's weights do not fit {self.model.name}. Learn it again.")
 
     def task(self, name: str) -> Skill:
@@ -263,9 +269,10 @@ def _shape_asked_of(skill: Skill) -> dict[str, Any]:
 
 
 def _sizes(model: Any) -> dict[str, tuple[int, ...]]:
-    """The shape of each tier that the model takes. That of own factors leaves out their rank."""
+    """The shape of each tier that the model takes. Those of own factors and a probe leave out their rows."""
     sizes = {"z": tuple(model.prior.mean.shape[1:])} if getattr(model, "prior", None) else {}
     if isinstance(model, Backbone):
         sizes["factors"] = (sum(model.llama.widths),)
+        sizes["probe"] = (model.llama.empty_memory(tokens=1)[:, 1].numel() + 1,)
         sizes |= {"sigma": (len(model.llama.widths) // 2, model.space.rank)} if model.space else {}
     return sizes

@@ -4,10 +4,11 @@ The labels' tokens form a tree. At each fork the model's probabilities are share
 probabilities sum to 1, and a row is done as soon as one label is left: with distinct first tokens, in one pass.
 """
 
+import copy
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,8 +17,11 @@ from penskill.errors import PenskillError
 from penskill.models.protocol import Conditioning, Model
 from penskill.text.rows import Input
 
+TRUST = 0.7  # the power of each of two opinions that are multiplied. They read the same source, so it is under 1.
+
 
 class Label(NamedTuple):
+    number: int
     text: str
     tokens: list[int]  # with the end token, so that no label starts another
 
@@ -40,11 +44,15 @@ class Node:
 
 @dataclass
 class Place:
+    choices: Choices
     node: Node
 
     def restrict(self, scores: Scores, *, best_only: bool) -> None:
         allowed = list(self.node.children)
         kept = scores[allowed]
+        if (votes := self.choices.votes) is not None:
+            branches = (votes[[label.number for label in child.labels]] for child in self.node.children.values())
+            kept = TRUST * (kept + np.array([np.logaddexp.reduce(each) - np.log(len(each)) for each in branches]))
         scores.fill(-np.inf)
         scores[allowed] = kept - np.logaddexp.reduce(kept)
 
@@ -53,17 +61,22 @@ class Place:
         return not self.node.children
 
     def fork(self) -> Place:
-        return Place(self.node)
+        return Place(self.choices, self.node)
 
 
 class Choices:
-    """`breadth` is the most unsettled nodes at one depth, and so the most rows that a search of the tree can use."""
+    """`breadth` is the most unsettled nodes at one depth, and so the most rows that a search of the tree can use.
+
+    `votes` are a second opinion: a logit for each choice.
+    """
+
+    votes: Scores | None = None
 
     def __init__(self, model: Model, choices: Sequence[str]) -> None:
         prompt = model.prompt(Input("label"), Conditioning())
         labels: dict[tuple[int, ...], Label] = {}
-        for text in choices:
-            label = Label(text, model.encode_target(text, prompt))
+        for number, text in enumerate(choices):
+            label = Label(number, text, model.encode_target(text, prompt))
             if (other := labels.setdefault(tuple(label.tokens), label)) is not label:
                 raise PenskillError(f"{model.name} cannot tell the choice {other.text!r} from {text!r}. Rename one.")
         self._root = Node(list(labels.values()))
@@ -75,4 +88,8 @@ class Choices:
             self.steps += 1
 
     def start(self) -> Place:
-        return Place(self._root)
+        return Place(self, self._root)
+
+    def copy(self) -> Self:
+        """For one row to set the votes of."""
+        return copy.copy(self)

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from itertools import accumulate
+from itertools import accumulate, batched
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,12 +14,12 @@ from torch.nn import functional
 
 from penskill.errors import PenskillError, RowError
 from penskill.models.adaptive import split_factors
-from penskill.models.backbone_state import BackboneState
+from penskill.models.backbone_state import GROUP, BackboneState
 from penskill.models.latent import Prior
 from penskill.models.layout import SITES, digest, read_layout, read_weights
 from penskill.models.llama import Llama
 from penskill.models.protocol import Conditioning, Prompt
-from penskill.models.reading import ChatPrompt, Reader, Tokens
+from penskill.models.reading import ChatPrompt, Reader, Tokens, summary
 from penskill.models.scoring import log_likelihood
 from penskill.models.space import Space
 from penskill.text.rows import Input
@@ -147,14 +147,23 @@ class Backbone:
     def posterior(
         self, prompts: Sequence[Any], targets: Sequence[Sequence[int]], component: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The mean and log-variance [B, Z] of q(z | example, component)."""
+        """The mean and log-variance [B, Z] of q(z | example, component).
+
+        The network gives a shift from the component's mean, so the targets train the tasks' means directly.
+        """
         if self.space is None:
             raise PenskillError(f"{self.name} has no skill space to infer a skill in. Use the method auto or gradient.")
         example = torch.cat([self.averages([prompt.body for prompt in prompts]), self.averages(targets)], 1)
-        return self.space.inference.from_average(example, component.to(example.device))
+        shift, log_var = self.space.inference.from_average(example, component := component.to(example.device))
+        return self.space.prior.mean[component] + shift, log_var
 
     def posterior_means(self, prompts: Sequence[Prompt], targets: Sequence[Sequence[int]]) -> Tensor:
         return self.posterior(prompts, targets, torch.full((len(prompts),), len(self.tasks)))[0]
+
+    def summaries(self, prompts: Sequence[Any]) -> Tensor:
+        """What `on_read` is given for each prompt [B, L P E]."""
+        groups = (self.reader.read(some) for some in batched(prompts, GROUP, strict=False))
+        return torch.stack([summary(memories) for group in groups for memories in group])
 
     def averages(self, texts: Sequence[Sequence[int]]) -> Tensor:
         """The direction [B, D] of each text's average embedding from the vocabulary's. No tokens give zeros."""

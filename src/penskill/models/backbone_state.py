@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from penskill.models.adaptive import Adapters
+from penskill.models.drafts import draft
 from penskill.models.llama import Llama, attention
 from penskill.models.protocol import Conditioning
-from penskill.models.reading import ChatPrompt, Reader, fill
+from penskill.models.reading import ChatPrompt, Reader, Tokens, fill, summary
 
 SPARE = 16  # tokens of room that are added beyond the need, so that the block seldom has to grow
 GROUP = 16  # prompts that are read before their memories are moved into slots
@@ -22,12 +23,22 @@ GROUP = 16  # prompts that are read before their memories are moved into slots
 
 @dataclass
 class _Slot:
-    """`length` counts the tokens held, exemplars included. `position` is that of the next token."""
+    """`length` counts the tokens held, exemplars included. `position` is that of the next token.
+
+    `read` and `written` are the tokens that drafts are made from.
+    """
 
     length: int
     position: int
+    read: Tokens
+    written: Tokens
     sigma: Tensor | None
     factors: Tensor | None
+
+    def take(self, tokens: Sequence[int]) -> None:
+        self.length += len(tokens)
+        self.position += len(tokens)
+        self.written += tuple(tokens)
 
 
 class BackboneState:
@@ -45,6 +56,7 @@ class BackboneState:
         self._memory = llama.empty_memory(0, tokens=0)
         self._own = _OwnFactors(llama)
         self._adapters: Adapters | None = None  # those of a step, until the slots change
+        self._ahead: list[tuple[int, Tensor]] = []  # a lone row's drafted tokens, each with the logits after it
 
     def admit(self, prompts: Sequence[Any], conditioning: Sequence[Conditioning]) -> Tensor:
         first, header = len(self._slots), self._header
@@ -54,16 +66,37 @@ class BackboneState:
         for start in range(0, len(prompts), GROUP):
             for row, memories in enumerate(self._reader.read(prompts[start : start + GROUP]), start):
                 length = fill(self._memory[:, :, first + row], memories)
+                if on_read := conditioning[row].on_read:
+                    on_read(summary(memories))
                 position = len(prompts[row].tokens) - len(header)
-                self._slots.append(
-                    _Slot(length, position, None if sigma is None else sigma[row], conditioning[row].factors)
-                )
+                read = sum(prompts[row].shown, prompts[row].body)
+                skill = None if sigma is None else sigma[row], conditioning[row].factors
+                self._slots.append(_Slot(length, position, read, (), *skill))
         self._order += range(first, len(self._slots))
-        self._adapters = None
+        self._adapters, self._ahead = None, []
         tokens = torch.tensor([header] * len(prompts), device=self._llama.device)
-        return self._llama.logits.product(self._feed(first, tokens, self._adapt(first, len(header))))
+        states = self._feed(first, tokens, self._adapt(first, len(header)))
+        for slot in self._slots[first:]:
+            slot.take(header)
+        return self._llama.logits.product(states[len(header) - 1 :: len(header)])
 
     def step(self, tokens: Tensor) -> Tensor:
+        logits = self._step_alone(int(tokens)) if len(self._slots) == 1 else self._step_together(tokens)
+        for slot, token in zip(self._order, tokens.tolist(), strict=True):
+            self._slots[slot].take([token])
+        return logits
+
+    def _step_alone(self, token: int) -> Tensor:
+        if not self._ahead or self._ahead[0][0] != token:
+            (slot,) = self._slots
+            fed = [token, *draft([*slot.written, token], slot.read)]
+            self._reserve(1, slot.length + len(fed))
+            self._adapters = self._adapters or self._adapt(0, 1)
+            states = self._feed(0, torch.tensor([fed], device=self._llama.device), self._adapters)
+            self._ahead = list(zip(fed, self._llama.logits.product(states).split(1), strict=True))
+        return self._ahead.pop(0)[1]
+
+    def _step_together(self, tokens: Tensor) -> Tensor:
         self._reserve(len(self._slots), max(slot.length for slot in self._slots) + 1)
         order = torch.tensor(self._order, device=self._llama.device)
         fed = torch.empty_like(order).index_copy_(0, order, tokens.to(order.device))
@@ -86,7 +119,7 @@ class BackboneState:
                 self._memory[:, :, new, :, :length] = self._memory[:, :, old, :, :length]
             self._order.append(new)
         self._slots = [slots[slot] for slot in range(len(rows))]
-        self._adapters = None
+        self._adapters, self._ahead = None, []
         if not rows:
             self._memory, self._own = self._llama.empty_memory(0, tokens=0), _OwnFactors(self._llama)
 
@@ -98,7 +131,7 @@ class BackboneState:
         return Adapters(self._llama.widths, self._basis, sigma, own)
 
     def _feed(self, first: int, tokens: Tensor, adapters: Adapters) -> Tensor:
-        """Give tokens [B, T] to the slots from `first` on, and return the last one's state [B, D]."""
+        """Give tokens [B, T] to the slots from `first` on, and return the states [B T, D]. No slot moves on."""
         llama, slots = self._llama, self._slots[first:]
         (rows, steps), pairs, width = tokens.shape, llama.pairs, llama.head_width
         ahead = torch.arange(steps, device=tokens.device)
@@ -117,11 +150,7 @@ class BackboneState:
             seen = attention(asked.reshape(rows * pairs, -1, width), held_keys[at], held_values[at], mask)
             return seen.view(rows, -1, steps, width).transpose(1, 2).reshape(rows * steps, -1)
 
-        states = llama.run(tokens.flatten(), positions.flatten(), attend, adapters)
-        for slot in slots:
-            slot.length += steps
-            slot.position += steps
-        return states[steps - 1 :: steps]
+        return llama.run(tokens.flatten(), positions.flatten(), attend, adapters)
 
     def _reserve(self, rows: int, tokens: int) -> None:
         """Make room for so many rows and tokens. A block that is far longer than its rows is shortened."""

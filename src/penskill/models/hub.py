@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-lazy from huggingface_hub import snapshot_download
+lazy from huggingface_hub import constants, snapshot_download
 
 from penskill.errors import PenskillError
 from penskill.text.notices import log
@@ -28,7 +28,7 @@ def locate(name: str) -> Path:
     repository = name.partition("@")[0]
     revision = found["revision"] or (REVISION if repository == DEFAULT else None)
     with suppress(OSError):
-        cached = Path(snapshot_download(repository, revision=revision, allow_patterns=FILES, local_files_only=True))
+        cached = _cached(repository, revision)
         if (cached / "config.json").exists() and (cached / "tokenizer.json").exists() and _has_weights(cached):
             return cached
     log.warning(f"Downloading {repository}. This happens once.")
@@ -40,6 +40,13 @@ def locate(name: str) -> Path:
             f"Cannot download {repository}: {cause}\nCheck the name and the network. For a machine with no network, "
             "run `penskill download -o FOLDER` on another, and give that folder as --model."
         ) from error
+
+
+def _cached(repository: str, revision: str | None) -> Path:
+    """The default's place follows from the cache's documented layout. The hub's client takes 0.3 s to import."""
+    if revision == REVISION:
+        return Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "snapshots", revision)
+    return Path(snapshot_download(repository, revision=revision, allow_patterns=FILES, local_files_only=True))
 
 
 def _has_weights(folder: Path) -> bool:

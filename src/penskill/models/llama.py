@@ -5,6 +5,7 @@ How tokens see each other is the caller's: reading, scoring and writing each bri
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,7 +35,7 @@ class Layer:
 
 class Llama:
     def __init__(self, layout: Layout, weights: dict[str, Tensor], precision: str, device: torch.device) -> None:
-        self.layout, self.device, self._rounds = layout, device, precision == "int8"
+        self.layout, self.device, self.rounds = layout, device, precision == "int8"
         self.dtype = dtype = float_type(precision, device)
         self.heads, self.pairs, self.head_width = layout.num_attention_heads, layout.pairs, layout.head_width
         width = layout.hidden_size
@@ -61,10 +62,12 @@ class Llama:
             return Layer(tuple(sites), next(norms), next(norms), head_norm)
 
         self.embedding = take("model.embed_tokens.weight", layout.vocab_size, width)
-        self.layers = [layer(f"model.layers.{at}.") for at in range(layout.num_hidden_layers)]
         self.final_norm = take("model.norm.weight", width).to(dtype)
         head = self.embedding if layout.tie_word_embeddings else take("lm_head.weight", layout.vocab_size, width)
-        self.logits = Frozen(head, None, dtype)
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # FBGEMM packs a weight on one thread
+            logits = pool.submit(Frozen, head, None, dtype)
+            self.layers = list(pool.map(layer, (f"model.layers.{at}." for at in range(layout.num_hidden_layers))))
+        self.logits = logits.result()
         self.widths = [size for given, outputs in layout.shapes for size in (given, sum(outputs))] * len(self.layers)
         self._frequencies = layout.frequencies().to(device)
         self._scales = torch.tensor([[self.head_width**-0.5]] * self.heads + [[1.0]] * self.pairs, device=device)
@@ -77,11 +80,10 @@ class Llama:
         # NumPy asks for huge pages, which are zeroed when first used. That is several times as fast as torch.zeros.
         return torch.from_numpy(np.zeros(shape, f"i{self.dtype.itemsize}")).view(self.dtype)
 
-    def run(self, tokens: Tensor, positions: Tensor, attend: Attend, adapters: Adapters | None = None) -> Tensor:
-        """The final states [N, D]. With adapters, everything between the frozen products is in fp32.
-
-        With none, this is the reading of a prompt, which alone may be done in int8.
-        """
+    def run(
+        self, tokens: Tensor, positions: Tensor, attend: Attend, adapters: Adapters | None = None, *, int8: bool = False
+    ) -> Tensor:
+        """The final states [N, D]. With adapters, everything between the frozen products is in fp32."""
         x = self.embedding[tokens].to(self.dtype if adapters is None else torch.float32)
         angles = positions[:, None, None] * self._frequencies
         cos = (torch.cat([angles.cos()] * 2, -1) * self._scales).to(x.dtype)
@@ -90,7 +92,7 @@ class Llama:
         def project(at: int, site: int, x: Tensor) -> Tensor:
             frozen = self.layers[at].sites[site]
             if adapters is None:
-                return frozen.rounded(x) if self._rounds else frozen(x)
+                return frozen.rounded(x) if int8 else frozen(x)
             return adapters(at * len(SITES) + site, x, frozen(x))
 
         for at, layer in enumerate(self.layers):

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 Multiply = Callable[[Tensor], Tensor]
 MIXED = 64  # inputs that are mixed together before they are rounded
-LEVELS = 63  # on each side of an input's zero. With more, AVX2's 16-bit sums of two products would overflow.
+LEVELS = 127  # on each side of zero
 
 
 class Frozen:
@@ -58,7 +58,9 @@ class Rounded:
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         turned, self._bias = _turn(weight.float()), bias
-        self._scales = _peaks(turned)[:, 0] / 127
+        # AVX2 adds the products of two neighbours in 16 bits. That cannot overflow if their weights' sum fits in 8.
+        pairs = turned[:, :-1:2] + turned[:, 1::2]
+        self._scales = torch.maximum(_peaks(turned), _peaks(pairs))[:, 0] / LEVELS
         whole = turned.div_(self._scales[:, None]).round_()
         self._offsets = whole.sum(1) * self._scales * -(LEVELS + 1)  # takes off the unsigned inputs' zero
         self._packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), [512, weight.shape[1]])
@@ -67,7 +69,7 @@ class Rounded:
     def __call__(self, x: Tensor) -> Tensor:
         turned = _turn(x.float())
         scales = _peaks(turned) / LEVELS
-        whole = turned.div_(scales).add_(LEVELS + 1.5).to(torch.int8).view(torch.uint8)  # the half makes a cut round
+        whole = turned.div_(scales).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(LEVELS + 1)  # adds 128
         y = torch.ops.onednn.qlinear_pointwise.default(
             whole, 1.0, 0, self._packed, self._scales, self._zeros, self._offsets, 1.0, 0, torch.float32, "none", [], ""
         ).mul_(scales)

@@ -1,6 +1,6 @@
 """What search, the scheduler and few-shot inference may ask of a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -14,7 +14,8 @@ class Conditioning:
     """How one row is to be written. A model reads the fields that it has a use for.
 
     `sigma` is a correction to the σ that `z` sets. `factors` are a skill's own low-rank factors, flat.
-    `exemplars` are outputs whose style the row should follow, nearest first.
+    `exemplars` are outputs whose style the row should follow, nearest first. `on_read` is given a summary of
+    the source, before the row's first token.
     """
 
     instruction: str = ""
@@ -22,6 +23,7 @@ class Conditioning:
     sigma: Tensor | None = None
     factors: Tensor | None = None
     exemplars: tuple[str, ...] = ()
+    on_read: Callable[[Tensor], None] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -74,9 +74,12 @@ class Reader:
             for text in found:
                 self._kept.move_to_end(text)
         new = sorted((text for text in dict.fromkeys(texts) if text not in found), key=len)
-        for chunk in _chunks(new, CHUNK[self._llama.device.type]):
-            for text, memory in zip(chunk, self._encode(chunk, leads), strict=True):
-                found[text] = self._keep(text, memory) if self._studying or not text.lead else memory
+        # Only sources are read in int8. A text with no lead starts with a token whose inputs are too large to round.
+        for int8 in False, True:
+            alike = [text for text in new if int8 == bool(text.lead and self._llama.rounds)]
+            for chunk in _chunks(alike, CHUNK[self._llama.device.type]):
+                for text, memory in zip(chunk, self._encode(chunk, leads, int8=int8), strict=True):
+                    found[text] = self._keep(text, memory) if self._studying or not text.lead else memory
         return found
 
     def _keep(self, text: _Text, memory: Tensor) -> Tensor:
@@ -89,7 +92,7 @@ class Reader:
         return memory
 
     @torch.no_grad()
-    def _encode(self, texts: Sequence[_Text], leads: dict[_Text, Tensor]) -> list[Tensor]:
+    def _encode(self, texts: Sequence[_Text], leads: dict[_Text, Tensor], *, int8: bool) -> list[Tensor]:
         llama, spans = self._llama, _spans(texts)
         memory = llama.empty_memory(tokens=spans[-1][1])
         for text, (start, _) in zip(texts, spans, strict=True):
@@ -106,9 +109,14 @@ class Reader:
 
         tokens = torch.tensor([token for text in texts for token in text.tokens], device=llama.device)
         positions = torch.cat([torch.arange(len(text.tokens)) + text.start for text in texts]).to(llama.device)
-        llama.run(tokens, positions, attend)
+        llama.run(tokens, positions, attend, int8=int8)
         # A text's first token soaks up attention. A row has its own, so its exemplars leave theirs out.
         return [memory[..., start + text.exemplar : end, :] for text, (start, end) in zip(texts, spans, strict=True)]
+
+
+def summary(memories: Sequence[Tensor]) -> Tensor:
+    """The average [L P E] of the values of a row's source, from what `read` gave for the row."""
+    return memories[1][:, 1].mean(2, dtype=torch.float32).flatten()
 
 
 def fill(room: Tensor, memories: Sequence[Tensor]) -> int:

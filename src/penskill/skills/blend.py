@@ -39,13 +39,15 @@ def blend(skills: Sequence[Skill], weights: Sequence[float] | None = None) -> Sk
     top = max(share for _, share in parts)
     examples = (row for skill, share in parts for row in skill.examples[: round(len(skill.examples) * share / top)])
     pointed = sum(share for skill, share in parts if skill.z is not None)
+    agreed = all(skill.shape == heaviest.shape for skill, _ in parts)
     return replace(
         heaviest,
         examples=tuple(dict.fromkeys(examples)),
-        shape=heaviest.shape if all(skill.shape == heaviest.shape for skill, _ in parts) else None,
+        shape=heaviest.shape if agreed else None,
         z=_weighted([(skill.z, share / (pointed or 1)) for skill, share in parts]),
         sigma=_weighted([(skill.sigma, share) for skill, share in parts]),
         factors=torch.cat(factors) if factors else None,
+        probe=_weighted([(skill.probe, share) for skill, share in parts]) if agreed else None,
         exemplars=max(skill.exemplars for skill, _ in parts),
         longest=max(skill.longest for skill, _ in parts),
         ratio=max(skill.ratio for skill, _ in parts),

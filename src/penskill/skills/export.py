@@ -49,7 +49,7 @@ def export(
     if not skill.tensors and model.space is None:
         raise PenskillError("The skill has no weights to export. Learn it from examples.")
     with new_folder(folder) as scratch:
-        form = weights_only(model, skill, progress)
+        form = replace(weights_only(model, skill, progress), probe=None)  # PEFT has no place for one
         _write_adapter(model, form, scratch)
         _write_prompt(model, form, scratch)
         form.save(scratch / "weights-only.skill")

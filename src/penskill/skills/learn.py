@@ -12,6 +12,7 @@ from penskill.models.latent import LatentModel
 from penskill.models.protocol import Conditioning, Model, Prompt
 from penskill.skills.fit import FEW, choose_schedule, fit, passes
 from penskill.skills.inference import infer, infer_plus, infer_together
+from penskill.skills.probe import fit_probe
 from penskill.skills.skill import Skill
 from penskill.text.examples import MAX_EXAMPLES
 from penskill.text.notices import Places, counted, log
@@ -65,12 +66,16 @@ def learn(
             draft, prompts = replace(draft, exemplars=0), [backbone.showing(prompt, ()) for prompt in prompts]
         schedule = choose_schedule(len(prompts), in_space=bool(backbone.space), weights_only=weights_only)
         found = fit(backbone, prompts, targets, schedule, seed, progress)
+    probe = None
+    if method == "auto" and backbone and draft.shape and draft.shape.choices:
+        probe = fit_probe(backbone, prompts, [example.target for example in draft.examples], draft.shape.choices)
     return replace(
         draft,
         examples=() if weights_only else draft.examples,
         z=found.z,
         sigma=found.sigma,
         factors=found.factors,
+        probe=probe,
         longest=max(map(len, targets)),
         ratio=sum(map(len, targets)) / sum(map(source_length, prompts)),
         repeats=most_repeats(targets) if backbone and not weights_only else 0,

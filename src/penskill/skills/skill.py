@@ -22,7 +22,7 @@ from penskill.text.rows import Example, Input
 
 FORMAT = 1
 MAX_BYTES = 256 << 20
-TIERS = {"z": 1, "sigma": 2, "factors": 2}  # each tensor's number of axes
+TIERS = {"z": 1, "sigma": 2, "factors": 2, "probe": 2}  # each tensor's number of axes
 _ROWS = TypeAdapter(list[tuple[str, str, str, str]])
 
 
@@ -57,6 +57,7 @@ class Skill:
     z: Tensor | None = None
     sigma: Tensor | None = None
     factors: Tensor | None = None
+    probe: Tensor | None = None
     exemplars: int = 0
     longest: int = 0
     ratio: float = 0.0
@@ -69,6 +70,8 @@ class Skill:
             if rounded.ndim != TIERS[name] or not rounded.isfinite().all():
                 raise PenskillError(f"The skill's {name} is not finite, or has the wrong shape. Learn it again.")
             object.__setattr__(self, name, rounded)
+        if self.probe is not None and len(self.probe) != len(self.shape.choices if self.shape else ()):
+            raise PenskillError("The skill's probe does not match its labels. Learn it again.")
 
     def __repr__(self) -> str:
         return f"<Skill {self.instruction!r}, holding {len(self.examples)} examples, for {self.model}>"

@@ -90,7 +90,7 @@ def read_split(folder: Path, split: str) -> Sequence[Example]:
     return MappedRows(files[0]) if files[0].suffix == ".arrow" else read_examples(files[0])
 
 
-def spread(rows: Sequence[Example], count: int) -> list[Example]:
+def spread[Row](rows: Sequence[Row], count: int) -> list[Row]:
     """At most `count` rows, evenly spaced."""
     count = min(count, len(rows))
     return [rows[index * len(rows) // count] for index in range(count)]
