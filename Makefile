@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # On Linux, PyPI's torch brings 3 GB of CUDA. To have that one: make setup TORCH=default
 TORCH ?= cpu
-UV = $(VENV)/bin/uv pip install --quiet --python $(VENV)/bin/python
+UV = $(VENV)/bin/uv pip install --quiet --compile-bytecode --python $(VENV)/bin/python
 
 .PHONY: setup demo test lint
 

@@ -27,6 +27,7 @@ class Trial:
     examples: Sequence[Example]
     rows: Sequence[Input]
     seed: int
+    pool: Sequence[Example] = ()  # the task's training rows, for an arm that picks its own examples
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,12 @@ import torch
 import penskill
 from benchmarks.arms import ARMS, Trial
 from benchmarks.controls import CONTROLS
+from benchmarks.picking import PICKERS
 from benchmarks.results import digest, machine, new_parser, save
 from benchmarks.tasks import find_tasks
 from penskill.text.rows import Input
+
+EVERY_ARM = ARMS | CONTROLS | PICKERS
 
 
 def main(words: Sequence[str] | None = None) -> None:
@@ -29,7 +32,7 @@ def main(words: Sequence[str] | None = None) -> None:
     parser.add_argument("--examples", nargs="+", type=int, default=[50])
     parser.add_argument("--draws", nargs="+", type=int, default=[0], help="the seeds that draw the examples")
     parser.add_argument("--rows", type=int, default=100, help="test rows, from the top")
-    parser.add_argument("--arms", nargs="+", choices=ARMS | CONTROLS, default=["penskill", "lora"])
+    parser.add_argument("--arms", nargs="+", choices=EVERY_ARM, default=["penskill", "lora"])
     parser.add_argument("--redo", action="store_true", help="run these arms again, even if they are saved")
     parser.add_argument("--model", help="another backbone, or a trained space")
     parser.add_argument("--precision", default="auto", help="penskill's; the peers take their fastest")
@@ -43,7 +46,7 @@ def main(words: Sequence[str] | None = None) -> None:
     torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports much of torch, which no arm should be timed for
     done = set()
     for seed, wanted, task, name in product(asked.draws, asked.examples, tasks, asked.arms):
-        arm = (ARMS | CONTROLS)[name]
+        arm = EVERY_ARM[name]
         count = wanted if arm.examples is None else arm.examples
         if arm.labels_only and task.kind != "labels":
             continue
@@ -71,7 +74,7 @@ def main(words: Sequence[str] | None = None) -> None:
         if path in done or (path.exists() and not asked.redo):
             continue
         inputs = [Input(row.source, question=row.question) for row in rows]
-        found = arm.run(Trial(model, task.instruction, examples, inputs, seed))
+        found = arm.run(Trial(model, task.instruction, examples, inputs, seed, task.train))
         save(path, record | found)
         done.add(path)
         times = "".join(f", {step} {found[step]:.1f} s" for step in ("learn", "write") if step in found)

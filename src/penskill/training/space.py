@@ -30,6 +30,14 @@ from penskill.training.tasks import Task
 
 Batch = list[tuple[int, list[Lesson]]]  # each episode, with its task
 MISSES = 200
+# What validation gives a row: its task's z or the generalist's, its instruction or none, and so many exemplars.
+VIEWS = {
+    "loss": (True, True, 4),
+    "generalist": (False, True, 4),
+    "generalist_without_exemplars": (False, True, 0),
+    "z_alone": (True, False, 0),
+    "generalist_alone": (False, False, 0),
+}
 
 
 class Settings(Table):
@@ -116,16 +124,17 @@ class SpaceJob:
         return batch
 
     def validate(self) -> dict[str, float]:
-        """Loss per token on the most drawn tasks: as the task or the generalist, with exemplars or without."""
+        """Loss per token on the most drawn tasks, in each of the `VIEWS`."""
         model, means = self.module.model.studying(), self.module.space.prior.mean * self.recipe.model.latent
-        sums, tokens = dict.fromkeys(("loss", "generalist", "generalist_without_exemplars"), 0.0), 0
+        sums, tokens = dict.fromkeys(VIEWS, 0.0), 0
         most = sorted(range(len(self.tasks)), key=lambda task: -self.shares[task])[: self.recipe.model.valid_tasks]
         for number, task in ((number, self.tasks[number]) for number in most):
             if len(rows := self.episodes.rows(task.valid, random.Random(number))) < 2:
                 continue
-            for name, component, shown in zip(sums, (number, -1, -1), (4, 4, 0), strict=True):
-                lessons = self.episodes.lessons(rows, task.instruction, Style(), shown)
-                targets, given = [lesson.target for lesson in lessons], [Conditioning(z=means[component])] * len(rows)
+            for name, (own, told, shown) in VIEWS.items():
+                lessons = self.episodes.lessons(rows, task.instruction if told else "", Style(), shown)
+                targets = [lesson.target for lesson in lessons]
+                given = [Conditioning(z=means[number if own else -1])] * len(rows)
                 with torch.autocast(means.device.type, enabled=False):
                     sums[name] -= model.score([lesson.prompt for lesson in lessons], given, targets).sum().item()
             tokens += sum(map(len, targets))
@@ -157,9 +166,10 @@ def make_job(recipe: Recipe, tasks: Sequence[Task], folder: Path, device: torch.
     space = Space(backbone.llama.widths, names, settings.rank, settings.skill_width)
     with torch.no_grad():
         # z starts small and sharp. If it started as noise, f would learn to ignore it.
-        space.prior.mean.mul_(0.1 * settings.latent)
+        space.prior.mean.mul_(0.02 * settings.latent)
         space.prior.log_var.fill_(-2)
-        space.inference.layers[-1].get_parameter("bias")[settings.skill_width :] = -4
+        space.inference.layers[-1].get_parameter("weight").zero_()
+        space.inference.layers[-1].get_parameter("bias")[:] = torch.tensor([0, -4]).repeat_interleave(space.skill_width)
         space.g.weight.zero_()
     if not settings.latent:
         space.prior.mean.requires_grad_(False)
