@@ -117,3 +117,15 @@ def test_the_command_blends_as_the_library_does(run, skill, space_writer):
     assert Path("c.skill").read_bytes() == blend([skill, other], [3, 1]).to_bytes()
     assert "2 skills and 1 weights" in run("blend a.skill b.skill --weight 3 -o c.skill", 1).stderr
     assert "also an input" in run("blend a.skill b.skill -o b.skill", 1).stderr
+
+
+def test_a_skill_remembers_its_target_column_where_a_usual_name_would_mislead(run, skill, tmp_path):
+    rows = [("Chat", "Outcome", "summary"), *((source, target, "other") for source, target in PAIRS)]
+    write_csv(tmp_path / "chats.csv", rows)
+    run("learn chats.csv --source chat --target outcome -o first.skill")
+    run("learn chats.csv --from first.skill -o second.skill")
+    assert [row.target for row in Skill.load("second.skill").examples] == [target for _, target in PAIRS]
+    named = run("evaluate chats.csv --skill second.skill --json --target outcome").stdout
+    for file in "chats.csv", "a.csv":  # the second has the usual names alone
+        found = run(f"evaluate {file} --skill second.skill --json").stdout
+        assert json.loads(found)["scores"] == json.loads(named)["scores"]

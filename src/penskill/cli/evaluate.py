@@ -52,9 +52,9 @@ def command(
     if skill and task is not None:
         raise PenskillError("Give only one of --skill and --task.")
     chosen = penskill.Skill.load(skill) if skill else None
-    remembered = chosen.columns if chosen else ()
-    rows = read_examples(file, source=source, target=target, sheet=sheet, remembered=remembered)
-    known = read_examples(examples, source=source, target=target, remembered=remembered) if examples else ()
+    columns = options.columns(source, target, chosen)
+    rows = read_examples(file, sheet=sheet, **columns)
+    known = read_examples(examples, **columns) if examples else ()
 
     writer = penskill.load(model, precision=precision, device=device)
     chosen = writer.task(task) if task is not None else chosen

@@ -1,6 +1,7 @@
 """`penskill learn`."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -66,8 +67,8 @@ def command(
         )
     check_output(output / "model" if tunes else output, examples, start, schema)
     old = penskill.Skill.load(start) if start else None
-    remembered = old.columns if old else ()
-    rows = read_examples(examples, source=source, target=target, sheet=sheet, remembered=remembered, most=MAX_EXAMPLES)
+    columns = options.columns(source, target, old)
+    rows = read_examples(examples, sheet=sheet, most=MAX_EXAMPLES, **columns)
     if model and tunes:
         with console.progress("Learning") as advance:
             learn_model(model, rows, output, truncate=truncate, device=str(choose_device(device)), progress=advance)
@@ -93,6 +94,8 @@ def command(
             truncate=truncate,
             progress=advance,
         )
+    if named := target or columns.get("remembered_target"):
+        skill = replace(skill, info=skill.info | {"target_column": named})
     skill.save(output)
     console.note(f"Learnt {output} from {counted(len(rows), 'example')} in {time.perf_counter() - began:.1f} s.")
     if skill.examples:

@@ -1,9 +1,11 @@
 """Options that several commands share. Each command gives the default."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+import penskill
 
 Model = Annotated[
     str | None,
@@ -21,3 +23,9 @@ Seed = Annotated[int, typer.Option("--seed", help="The same seed gives the same 
 Instruction = Annotated[str | None, typer.Option("--instruction", help="What to do with each source, in a sentence.")]
 Truncate = Annotated[bool, typer.Option("--truncate", help="Shorten sources that are too long for the model.")]
 SkillOutput = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The skill file to write.")]
+
+
+def columns(source: list[str] | None, target: str | None, skill: penskill.Skill | None) -> dict[str, Any]:
+    """For `read_examples`: the columns that were named, and those that the skill was learnt from."""
+    learnt = {"remembered": skill.columns, "remembered_target": skill.info.get("target_column")} if skill else {}
+    return {"source": source, "target": target, **learnt}

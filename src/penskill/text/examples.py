@@ -24,17 +24,20 @@ def read_examples(
     target: str | None = None,
     sheet: str | None = None,
     remembered: Sequence[str] = (),
+    remembered_target: str | None = None,
     most: int | None = None,
 ) -> list[Example]:
     """Read a CSV, TSV, JSONL, JSON or XLSX file. Rows with no target or no source are skipped, with a notice.
 
-    `remembered` are a skill's columns, which are used where `source` names none. A file with more than `most`
-    examples is refused.
+    `remembered` are a skill's columns, which are used where `source` names none, and so is `remembered_target` if the
+    file has it. A file with more than `most` examples is refused.
     """
     read = partial(read_table, path, wanted=(*as_names(source or remembered), *as_names(target)), sheet=sheet)
 
     def fit(table: Table) -> Layout:
-        return choose_layout(Header(table.columns, table.name), as_names(source), target, remembered, labelled=True)
+        header = Header(table.columns, table.name)
+        answer = target or (remembered_target if remembered_target and header.matches(remembered_target) else None)
+        return choose_layout(header, as_names(source), answer, remembered, labelled=True)
 
     def check_count(table: Table, layout: Layout) -> None:
         if most is not None and (table.size or 0) > most:
