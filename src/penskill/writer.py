@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from penskill.decoding import scheduler
+from penskill.decoding.borrowing import Unused, words
 from penskill.decoding.choices import Choices
 from penskill.decoding.constraints import Constraints
 from penskill.decoding.options import Options
@@ -19,6 +20,7 @@ from penskill.models.backbone import Backbone
 from penskill.models.latent import LatentModel, nearest_tasks
 from penskill.models.loading import load_model
 from penskill.models.protocol import Conditioning, Model
+from penskill.models.reading import ChatPrompt
 from penskill.skills.learn import learn, source_length
 from penskill.skills.probe import consulting
 from penskill.skills.skill import Skill
@@ -180,7 +182,10 @@ class Writer:
         if options.min_tokens > room:
             raise RowError(f"The input leaves room for {room} tokens. Shorten it, or lower min_tokens.", "too_long")
         options = replace(options, max_tokens=min(limit, room))
-        return Request(prompt, conditioning, options, constraint, on_text, skill.repeats if skill else 0)
+        unused = None
+        if skill and skill.bonus and not constraint and isinstance(self.model, Backbone):
+            unused = Unused(words(cast(ChatPrompt, prompt).body, self.model.tokenizer.spellings), skill.bonus)
+        return Request(prompt, conditioning, options, constraint, on_text, skill.repeats if skill else 0, unused)
 
     def flagged(self, output: Output, row: Input, skill: Skill | None) -> Output:
         """The output, with the numbers and identifiers that nothing supports, and less sure if it repeats itself."""

@@ -16,7 +16,7 @@ from penskill.models.protocol import Model
 
 
 class Line:
-    """`log_probs` has the end token's too, and `total` is their sum. `reason` is None while the line goes on."""
+    """`log_probs` has the end token's too. `total` is their sum with any bonuses. `reason` is None until it ends."""
 
     def __init__(self, model: Model, request: Request, on_text: Callable[[str], None] | None = None) -> None:
         self.tokens: list[int] = []
@@ -24,6 +24,7 @@ class Line:
         self.total = 0.0
         self.reason: FinishReason | None = None
         self._request = request
+        self._unused = request.unused
         self._end = model.end_token
         self._decode = partial(model.decode, prompt=request.prompt)
         self._cursor = request.constraint.start() if request.constraint else None
@@ -39,7 +40,7 @@ class Line:
         return twin
 
     def restrict(self, scores: Scores, *, best_only: bool = False) -> None:
-        """Rule out the tokens that may not come next, and lower those that would loop."""
+        """Rule out the tokens that may not come next, lower those that would loop, and raise the source's."""
         if self._cursor:
             self._cursor.restrict(scores, best_only=best_only)
             return
@@ -47,12 +48,15 @@ class Line:
             scores[self._end] = -np.inf
         if self._request.repeats:
             discourage(scores, self.tokens, self._request.prompt.tokens, self._request.repeats)
+        if self._unused:
+            self._unused.favour(scores)
 
     def extend(self, token: int, log_prob: float) -> None:
         if not math.isfinite(log_prob):
             self.reason = "failed"
             return
-        self.log_probs.append(log_prob)
+        self._unused, bonus = self._unused.after(token) if self._unused else (None, 0.0)
+        self.log_probs.append(log_prob - bonus)
         self.total += log_prob
         ended = bool(self._cursor and self._cursor.advance(token)) or token == self._end
         if token != self._end:

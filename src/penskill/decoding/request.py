@@ -7,6 +7,7 @@ from typing import Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from penskill.decoding.borrowing import Unused
 from penskill.decoding.options import Options
 from penskill.errors import PenskillError, RowError
 from penskill.models.protocol import Conditioning, Prompt
@@ -40,7 +41,8 @@ class Constraint(Protocol):
 class Request:
     """`options.max_tokens` must be set. `on_text` gets pieces of the first output, which join to its text.
 
-    Free text is discouraged from holding a run of tokens more than `repeats` times. With 0, it is not.
+    Free text is discouraged from holding a run of tokens more than `repeats` times. With 0, it is not. It
+    is drawn to the source's `unused` words.
     """
 
     prompt: Prompt
@@ -49,6 +51,7 @@ class Request:
     constraint: Constraint | None = None
     on_text: Callable[[str], None] | None = None
     repeats: int = 0
+    unused: Unused | None = None
 
     def __post_init__(self) -> None:
         if self.options.max_tokens is None:

@@ -52,6 +52,7 @@ def blend(skills: Sequence[Skill], weights: Sequence[float] | None = None) -> Sk
         longest=max(skill.longest for skill, _ in parts),
         ratio=max(skill.ratio for skill, _ in parts),
         repeats=max(skill.repeats for skill, _ in parts),
+        bonus=sum(skill.bonus * share for skill, share in parts),
         info={"method": "blend", "weights": [share for _, share in parts]},
     )
 

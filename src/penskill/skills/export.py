@@ -65,7 +65,7 @@ def export(
 def weights_only(model: Model, skill: Skill, progress: Progress | None = None) -> Skill:
     """A skill that was fitted beside its exemplars leans on them, so it is learnt again without."""
     if not (skill.exemplars and skill.examples):
-        return replace(skill, examples=(), exemplars=0, repeats=0)
+        return replace(skill, examples=(), exemplars=0, repeats=0, bonus=0.0)
     log.warning(f"Learning again from {counted(len(skill.examples), 'example')}, so that the weights work alone.")
     draft = replace(skill, z=None, sigma=None, factors=None)
     method = skill.info["method"] if skill.info.get("method") in METHODS else "auto"

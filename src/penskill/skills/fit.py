@@ -36,6 +36,8 @@ def choose_schedule(examples: int, *, in_space: bool, weights_only: bool) -> Sch
     if not in_space:
         epochs = 8 if examples < FEW else 3 if examples <= 500 else 1
         return Schedule(epochs=epochs, batch=4, factor_rate=3e-3)
+    if examples < 10 and not weights_only:  # rank 2 did as well as 8, in a quarter of the size
+        return Schedule(epochs=6, batch=5, factor_rate=5e-3, rank=2)
     if examples < FEW:
         epochs = 6 if examples < 10 else 4
         # With no exemplars to fall back on, a house style has to be learnt by heart.

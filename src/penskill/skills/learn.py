@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
+from penskill.decoding.borrowing import choose_bonus
 from penskill.decoding.loops import most_repeats
 from penskill.errors import PenskillError, RowError
 from penskill.models.backbone import Backbone
@@ -66,6 +68,7 @@ def learn(
             draft, prompts = replace(draft, exemplars=0), [backbone.showing(prompt, ()) for prompt in prompts]
         schedule = choose_schedule(len(prompts), in_space=bool(backbone.space), weights_only=weights_only)
         found = fit(backbone, prompts, targets, schedule, seed, progress)
+    repeats, bonus = _steering(backbone, prompts, targets) if backbone and not weights_only else (0, 0.0)
     probe = None
     if method == "auto" and backbone and draft.shape and draft.shape.choices:
         probe = fit_probe(backbone, prompts, [example.target for example in draft.examples], draft.shape.choices)
@@ -78,9 +81,15 @@ def learn(
         probe=probe,
         longest=max(map(len, targets)),
         ratio=sum(map(len, targets)) / sum(map(source_length, prompts)),
-        repeats=most_repeats(targets) if backbone and not weights_only else 0,
+        repeats=repeats,
+        bonus=bonus,
         info={"method": method, "seed": seed, "learnt_from": len(prompts), "truncate": truncate},
     )
+
+
+def _steering(model: Backbone, prompts: Sequence[Any], targets: Sequence[Sequence[int]]) -> tuple[int, float]:
+    bonus = choose_bonus((prompt.body for prompt in prompts), targets, model.tokenizer.spellings)
+    return most_repeats(targets), bonus
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import safetensors.torch
 import torch
-from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt, TypeAdapter
+from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, TypeAdapter
 from torch import Tensor
 
 from penskill.decoding.shapes import Shape
@@ -34,6 +34,7 @@ class _Metadata(BaseModel):
     longest: NonNegativeInt
     ratio: NonNegativeFloat
     repeats: NonNegativeInt = 0
+    bonus: float = Field(0.0, ge=0, le=100)
     model: str
     fingerprints: dict[str, str]
     info: dict[str, Any]
@@ -45,7 +46,8 @@ class Skill:
 
     Each row is shown the targets of its `exemplars` nearest examples. `longest` is the longest target in tokens, and
     `ratio` the targets' length over the sources'; they set the default length limit. An output is discouraged from
-    holding a run of tokens more than `repeats` times, unless that is 0. `info` says how it was learnt.
+    holding a run of tokens more than `repeats` times, unless that is 0, and the source's unused words get `bonus`
+    nats. `info` says how it was learnt.
     """
 
     model: str
@@ -62,6 +64,7 @@ class Skill:
     longest: int = 0
     ratio: float = 0.0
     repeats: int = 0
+    bonus: float = 0.0
     info: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

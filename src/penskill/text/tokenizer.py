@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import tokenizers
@@ -28,6 +29,7 @@ class Chat:
         return f"{''.join(self.start)}{self.user}{content}{self.end}{self.gap}{''.join(self.header)}"
 
 
+COMMON = 1000  # BPE numbers its tokens from the commonest, and so many of the first carry little meaning
 # The first whose markers the vocabulary has is used: Qwen3's without thinking, ChatML, Llama 3's.
 CHATS = (
     Chat(
@@ -49,7 +51,7 @@ CHATS = (
 
 
 class Tokenizer:
-    """Nothing changes after it is made, so threads may share it."""
+    """Threads may share it."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -66,6 +68,7 @@ class Tokenizer:
         self.start, self.header = self._marked(chat.start), self._marked(chat.header)
         self.close = self._marked((chat.end, chat.gap))
         self.end = self.close[0]
+        self.spellings = cache(self._spellings)
         vocabulary = self.raw.get_vocab()
         self.size = max(vocabulary.values()) + 1
         self.longest = max(map(len, vocabulary))  # characters in one token
@@ -87,6 +90,15 @@ class Tokenizer:
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self.raw.decode(list(tokens), skip_special_tokens=True)
+
+    def _spellings(self, token: int) -> tuple[int, ...]:
+        """The tokens that differ from this one only in case or a space before it. None unless it is a rarer word."""
+        word = self.decode([token]).strip().lower()
+        if not word.isalnum():
+            return ()
+        forms = (self._plain(space + form) for space in ("", " ") for form in (word, word.capitalize(), word.upper()))
+        found = sorted({token, *(tokens[0] for tokens in forms if len(tokens) == 1)})
+        return tuple(found) if found[0] >= COMMON else ()
 
     def _plain(self, text: str) -> list[int]:
         return self.raw.encode(text, add_special_tokens=False).ids
