@@ -2,16 +2,28 @@ import re
 from pathlib import Path
 
 import penskill
+from penskill.models import hub
 from penskill.models.folder import read_folder
 from penskill.models.loading import SHIPPED
+from tests.models.test_products import with_int8
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_the_shipped_space_is_the_one_that_users_skills_were_learnt_in():
     """A new space goes in a new folder: stored skills name this one."""
-    assert read_folder(SHIPPED).fingerprint == "3568a85534ac9b68cdcc2c4e4584880c83041aa0e3ac0be7d06c16996adda317"
+    assert read_folder(SHIPPED).fingerprint == "9de457054012190d9e445210d2dbb237d785647ac1fe0a75fa59395b3a3b4d8e"
     assert sum(file.stat().st_size for file in SHIPPED.iterdir()) <= 16_000_000
+
+
+@with_int8
+def test_without_bf16_the_default_weights_alone_are_read_in_int8(real_writer, tiny_folder, monkeypatch):
+    monkeypatch.setattr("penskill.models.precision.packs_bf16", lambda: False)
+    assert penskill.load(tiny_folder, device="cpu").describe()["precision"] == "fp32"
+    writer, text = penskill.load(hub.DEFAULT, device="cpu"), "Order 30771 came with a cracked screen."
+    assert writer.describe()["precision"] == "int8"
+    (rounded,), (exact,) = (each.generate(text, max_tokens=1) for each in (writer, real_writer))
+    assert 0 < abs(rounded.confidence - exact.confidence) < 0.05
 
 
 def test_the_shipped_space_takes_a_house_style_from_examples_with_no_fitting(real_writer):

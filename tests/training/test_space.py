@@ -2,13 +2,16 @@ import json
 import random
 
 import pytest
+import torch
 
 import penskill
 from penskill import Example, PenskillError
+from penskill.models.protocol import Conditioning
 from penskill.training.episodes import Episodes
 from penskill.training.loop import train
 from penskill.training.recipe import make_recipe
-from penskill.training.tasks import Task
+from penskill.training.space import make_job
+from penskill.training.tasks import Task, read_tasks
 
 REPLIES = {"agree": "yes", "refuse": "no!"}
 
@@ -54,3 +57,13 @@ def test_an_episode_shows_each_row_only_the_others_targets_in_the_same_style(spa
                 assert set(lesson.prompt.exemplars) <= set(targets) - {target}
             styled.add("".join(filter(lambda character: not character.isdigit(), targets[0])))
     assert len(styled) > 25
+
+
+def test_a_run_on_other_tasks_starts_as_the_named_spaces_generalist(tiny_folder, space_folder, space_writer, tmp_path):
+    first = recipe(tiny_folder, tmp_path, rank=4, start=str(space_folder))
+    model = make_job(first, read_tasks(first.data), tmp_path, torch.device("cpu")).module.model
+    prompt = model.prompt(Example("item", ""), Conditioning(exemplars=("yes",)))
+    ours = model.score([prompt], [Conditioning(z=torch.zeros(8))], [[40, 41]])
+    assert ours.item() == pytest.approx(space_writer.model.score([prompt], [Conditioning()], [[40, 41]]).item())
+    with pytest.raises(PenskillError, match=r"set model\.rank to 4"):
+        train(recipe(tiny_folder, tmp_path / "other", start=str(space_folder)), tmp_path / "space")

@@ -11,7 +11,7 @@ Model = Annotated[
     str | None,
     typer.Option("--model", envvar="PENSKILL_MODEL", help="Another backbone (hub id or folder), or a trained folder."),
 ]
-Precision = Annotated[str, typer.Option("--precision", help="auto, bf16, fp32 (exact) or int8 (fast, rougher).")]
+Precision = Annotated[str, typer.Option("--precision", help="auto, bf16, fp32 (exact) or int8.")]
 Device = Annotated[str | None, typer.Option("--device", help="cpu or cuda. By default, cuda where there is one.")]
 Source = Annotated[
     list[str] | None, typer.Option("--source", metavar="COLUMN", help="The input column. Repeat it for several.")

@@ -7,7 +7,7 @@ from penskill.errors import PenskillError
 from penskill.models import adadec, hub, space
 from penskill.models.backbone import Backbone
 from penskill.models.folder import Stored, is_model_folder, read_folder
-from penskill.models.precision import choose_device, choose_precision
+from penskill.models.precision import choose_device, choose_precision, int8_pays
 from penskill.models.protocol import Model
 lazy from penskill.models import seq2seq  # it needs sentencepiece, which is an extra
 
@@ -20,8 +20,11 @@ def load_model(name: str | os.PathLike[str] | None, precision: str = "auto", dev
     if not is_model_folder(name):
         backbone = load_backbone(name, precision, device)
         shipped = read_folder(SHIPPED) if is_model_folder(SHIPPED) else None
-        fits = shipped and shipped.config["fingerprints"] == backbone.fingerprints
-        return _in_space(backbone, shipped) if shipped and fits else backbone
+        if not shipped or shipped.config["fingerprints"] != backbone.fingerprints:
+            return backbone
+        if precision == "auto" and int8_pays(backbone.precision, backbone.llama.device):
+            backbone.precision, backbone.llama.rounds = "int8", True  # these weights were measured to bear it
+        return _in_space(backbone, shipped)
     stored = read_folder(name)
     if stored.kind == space.KIND:
         backbone = load_backbone(stored.config["backbone"], precision, device)

@@ -22,7 +22,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 
 
 def choose_precision(name: str, device: torch.device) -> str:
-    """`auto` is never int8, which costs a little quality."""
+    """`auto` gives a float. What int8 costs in quality differs from model to model."""
     if name not in ("auto", *PRECISIONS):
         raise PenskillError(f'The precision is "{name}". Use auto, {", ".join(FLOATS)} or int8.')
     if name == "int8" and not (device.type == "cpu" and packs_int8()):
@@ -34,6 +34,11 @@ def faster_float(device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     return "bf16" if packs_bf16() and _bf16_is_faster() else "fp32"
+
+
+def int8_pays(precision: str, device: torch.device) -> bool:
+    """Beside this float. It has been timed against fp32 alone."""
+    return precision == "fp32" and device.type == "cpu" and packs_int8()
 
 
 def float_type(precision: str, device: torch.device) -> torch.dtype:

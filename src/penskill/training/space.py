@@ -17,10 +17,11 @@ from torch import nn
 from penskill.errors import PenskillError
 from penskill.models import hub
 from penskill.models.backbone import Backbone
+from penskill.models.folder import read_folder
 from penskill.models.latent import active_dimensions, relabel, sample
 from penskill.models.loading import load_backbone
 from penskill.models.protocol import Conditioning
-from penskill.models.space import Space
+from penskill.models.space import KIND, Space, load_space
 from penskill.training.drills import Drill, make_drills
 from penskill.training.episodes import Episodes, Lesson
 from penskill.training.job import Loss
@@ -45,10 +46,11 @@ class Settings(Table):
 
     `generalist` is the share of rows that are relabelled to it, and `zero_shot` the share that get its mean as their z,
     as a row with no skill does. Without `latent`, z is zero: one shared adapter. `drills` join the tasks.
-    `precision` is the frozen backbone's. `Episodes` explains the last four.
+    `precision` is the frozen backbone's. `start` is a space's folder to go on from. `Episodes` explains the last four.
     """
 
     backbone: str = hub.DEFAULT
+    start: str | None = None
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
     rank: int = Field(16, ge=1, le=256)
     skill_width: int = Field(64, ge=1, le=4096)
@@ -171,8 +173,26 @@ def make_job(recipe: Recipe, tasks: Sequence[Task], folder: Path, device: torch.
         space.inference.layers[-1].get_parameter("weight").zero_()
         space.inference.layers[-1].get_parameter("bias")[:] = torch.tensor([0, -4]).repeat_interleave(space.skill_width)
         space.g.weight.zero_()
+        if settings.start:
+            _go_on_from(settings.start, space, backbone)
     if not settings.latent:
         space.prior.mean.requires_grad_(False)
     module = Elbo(backbone, space, recipe)
     shape = settings.model_dump(include={"longest", "restyled", "unnamed", "bare"})
     return SpaceJob(module, recipe, tasks, Episodes(module.model, **shape), shares)
+
+
+def _go_on_from(folder: str, space: Space, backbone: Backbone) -> None:
+    """Start as that space's generalist. The prior and the inference network are new, since the tasks may be."""
+    stored = read_folder(folder)
+    if stored.kind != KIND or stored.config["fingerprints"] != backbone.fingerprints:
+        raise PenskillError(f"model.start names {folder}, which is no space for {backbone.name}. Name one that is.")
+    old = load_space(stored, backbone.llama.widths)
+    if (old.rank, old.skill_width) != (space.rank, space.skill_width):
+        raise PenskillError(
+            f"To go on from {folder}, set model.rank to {old.rank} and skill_width to {old.skill_width}."
+        )
+    space.basis.copy_(old.basis)
+    space.g.weight.copy_(old.g.weight)
+    space.f.weight.copy_(old.f.weight)
+    space.f.bias.copy_(old.f(old.prior.mean[-1]))
