@@ -31,7 +31,7 @@ class Schedule:
     rank: int = 8
 
 
-def choose_schedule(examples: int, *, in_space: bool, weights_only: bool) -> Schedule:
+def choose_schedule(examples: int, *, in_space: bool, weights_only: bool, labels: bool = False) -> Schedule:
     """With few examples, higher rates were unstable on the `tune` tasks, and z and σ alone fell short."""
     if not in_space:
         epochs = 8 if examples < FEW else 3 if examples <= 500 else 1
@@ -43,6 +43,8 @@ def choose_schedule(examples: int, *, in_space: bool, weights_only: bool) -> Sch
         # With no exemplars to fall back on, a house style has to be learnt by heart.
         return Schedule(epochs=epochs * (1 + weights_only), batch=5, factor_rate=2e-3)
     epochs = 3 if examples <= 100 else 2 if examples <= 500 else 1
+    if labels:  # a row teaches one decision, and its few tokens cost little
+        return Schedule(epochs=2 * epochs, batch=8, factor_rate=2e-3)
     return Schedule(epochs=epochs, batch=8, factor_rate=3e-3)
 
 

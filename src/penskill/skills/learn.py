@@ -49,7 +49,10 @@ def learn(
     if len(draft.examples) > MAX_EXAMPLES:
         raise PenskillError(f"There are {len(draft.examples):,} examples. Give at most {MAX_EXAMPLES:,}.")
     backbone = model.studying() if isinstance(model, Backbone) else None
-    draft = replace(draft, exemplars=EXEMPLARS if backbone and backbone.space and not weights_only else 0)
+    choices = draft.shape.choices if draft.shape else ()
+    # With examples enough to fit labels, a skill that is shown its neighbours' learns to copy them and not to read.
+    bare = weights_only or (method == "auto" and choices and len(draft.examples) >= FEW)
+    draft = replace(draft, exemplars=EXEMPLARS if backbone and backbone.space and not bare else 0)
     prompts, targets = encode(model, draft, draft.examples, truncate=truncate, progress=progress)
     given = [draft.conditioning] * len(prompts)
     if method == "infer":
@@ -66,12 +69,14 @@ def learn(
     else:
         if method == "auto" and draft.exemplars and not _exemplars_help(backbone, prompts, targets):
             draft, prompts = replace(draft, exemplars=0), [backbone.showing(prompt, ()) for prompt in prompts]
-        schedule = choose_schedule(len(prompts), in_space=bool(backbone.space), weights_only=weights_only)
+        schedule = choose_schedule(
+            len(prompts), in_space=bool(backbone.space), weights_only=weights_only, labels=bool(choices)
+        )
         found = fit(backbone, prompts, targets, schedule, seed, progress)
     repeats, bonus = _steering(backbone, prompts, targets) if backbone and not weights_only else (0, 0.0)
     probe = None
-    if method == "auto" and backbone and draft.shape and draft.shape.choices:
-        probe = fit_probe(backbone, prompts, [example.target for example in draft.examples], draft.shape.choices)
+    if method == "auto" and backbone and choices:
+        probe = fit_probe(backbone, prompts, [example.target for example in draft.examples], choices)
     return replace(
         draft,
         examples=() if weights_only else draft.examples,
