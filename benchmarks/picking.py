@@ -36,7 +36,7 @@ def picked(trial: Trial, worth: Worth) -> Record:
     given = list(trial.examples[:GIVEN])
     others = list({row.text: row for row in trial.pool if row not in given}.values())
     pool = random.Random(f"pool {trial.seed}").sample(others, min(POOL, len(others)))
-    vectors = np.asarray(_vectors(trial, given + pool))
+    vectors = _vectors(trial, given + pool)
     alike = vectors[GIVEN:] @ vectors[GIVEN:].T
     covered = (vectors[GIVEN:] @ vectors[:GIVEN].T).max(1)
     doubt = np.ones(len(pool)) if worth is typical else _doubt(trial, given, pool)

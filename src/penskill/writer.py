@@ -278,6 +278,6 @@ def _sizes(model: Any) -> dict[str, tuple[int, ...]]:
     sizes = {"z": tuple(model.prior.mean.shape[1:])} if getattr(model, "prior", None) else {}
     if isinstance(model, Backbone):
         sizes["factors"] = (sum(model.llama.widths),)
-        sizes["probe"] = (model.llama.empty_memory(tokens=1)[:, 1].numel() + 1,)
+        sizes["probe"] = (len(model.llama.layers) * model.llama.pairs * model.llama.head_width + 1,)
         sizes |= {"sigma": (len(model.llama.widths) // 2, model.space.rank)} if model.space else {}
     return sizes

@@ -48,9 +48,8 @@ def test_int8_keeps_small_inputs_beside_a_huge_one():
 @with_int8
 def test_int8_sums_do_not_overflow_at_the_top_of_both_ranges():
     first = torch.zeros(1, 64).index_fill(1, torch.tensor([0]), 1)  # turned, all its entries are the largest
-    assert Frozen(first, None, torch.float32).rounded(first).item() == pytest.approx(
-        1, abs=0.01
-    )  # an overflow gives 0.008
+    # The weights round from 63.5 to 64. An overflow would give a product near 0.
+    assert Frozen(first, None, torch.float32).rounded(first).item() == pytest.approx(1, abs=0.01)
 
 
 def test_without_onednn_the_choice_is_fp32_and_int8_is_refused(monkeypatch):

@@ -4,11 +4,10 @@ The labels' tokens form a tree. At each fork the model's probabilities are share
 probabilities sum to 1, and a row is done as soon as one label is left: with distinct first tokens, in one pass.
 """
 
-import copy
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -89,7 +88,3 @@ class Choices:
 
     def start(self) -> Place:
         return Place(self, self._root)
-
-    def copy(self) -> Self:
-        """For one row to set the votes of."""
-        return copy.copy(self)

@@ -4,6 +4,7 @@ Fitting a few labels by gradient is noisy, and this has one solution. It reads w
 pass.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -50,7 +51,7 @@ def fit_probe(
 
 def consulting(probe: Tensor, choices: Choices, conditioning: Conditioning) -> tuple[Choices, Conditioning]:
     """One row's own copies, linked so that the probe votes once the row's source is read."""
-    choices = choices.copy()
+    choices = copy.copy(choices)
 
     def vote(summary: Tensor) -> None:
         choices.votes = (probe.float() @ functional.pad(summary.cpu(), (0, 1), value=1)).numpy()
