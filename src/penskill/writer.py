@@ -43,7 +43,7 @@ class Writer:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._constraints = Constraints(model)
+        self._constraints, self._sizes = Constraints(model), _sizes(model)
 
     def learn(
         self,
@@ -90,6 +90,8 @@ class Writer:
         options: dict[str, Any] = {"method": method, "seed": seed, "weights_only": weights_only, "truncate": truncate}
         skill = learn(self.model, draft, **options, progress=progress)
         info = skill.info | {"shape_given": any(asked.values())}
+        if start and "target_column" in start.info:
+            info["target_column"] = start.info["target_column"]
         if skill.z is not None:
             info["nearest_tasks"] = [task for task, _ in nearest_tasks(self.model, skill.z)]
         return replace(skill, info=info)
@@ -212,10 +214,8 @@ class Writer:
                 f"The skill was learnt on {skill.model} ({part} {theirs.get(part, 'none')[:12]}), and this is "
                 f"{self.model.name} ({part} {ours.get(part, 'none')[:12]}). Use that model, or learn the skill again."
             )
-        sizes = _sizes(self.model)
-        if any(
-            tensor.shape[name in ("factors", "probe") :] != sizes.get(name) for name, tensor in skill.tensors.items()
-        ):
+        shapes = {name: tensor.shape[name in ("factors", "probe") :] for name, tensor in skill.tensors.items()}
+        if not shapes.items() <= self._sizes.items():
             raise PenskillError(f"The skill's weights do not fit {self.model.name}. Learn it again.")
 
     def task(self, name: str) -> Skill:

@@ -114,6 +114,19 @@ def test_a_lower_precision_stays_near_fp32(tiny_folder, tiny_writer, precision):
     assert 0 < (found[0] - found[1]).std() < 0.05 * found[0].std()
 
 
+@with_int8
+def test_the_gradient_in_int8_points_where_the_exact_one_does(tiny_folder):
+    found = []
+    for precision in "fp32", "int8":
+        model = load_backbone(str(tiny_folder), precision, "cpu")
+        given = Conditioning(factors=skills(model)[2].factors.requires_grad_())
+        prompts = [model.prompt(Input(text), given) for text in TEXTS]
+        scores = model.score(prompts, [given] * len(TEXTS), [[40, 41, 42]] * len(TEXTS))
+        found += torch.autograd.grad(scores.sum(), given.factors)
+    exact, rounded = found
+    assert 0 < (rounded - exact).norm() < 0.15 * exact.norm()
+
+
 @pytest.mark.parametrize("studying", [False, True])
 def test_a_reader_keeps_to_its_budget_and_gives_the_same_memories(space_writer, studying):
     model = space_writer.model

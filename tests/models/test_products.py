@@ -39,6 +39,13 @@ def test_int8_is_near_for_rows_of_any_size(dtype, inputs):
 
 
 @with_int8
+def test_int8_is_near_backwards_too():
+    weight, bias, x = operands()
+    y, slope = Frozen(weight, bias, torch.float32).rounded(x.requires_grad_()), torch.randn(9, 70)
+    assert 0.001 < error(torch.autograd.grad(y, x, slope)[0], slope.double() @ weight.double()) < 0.03
+
+
+@with_int8
 def test_int8_keeps_small_inputs_beside_a_huge_one():
     weight, _, x = operands()
     weight[:, 5], x[:, 5] = 0, 100

@@ -59,6 +59,19 @@ def test_an_episode_shows_each_row_only_the_others_targets_in_the_same_style(spa
     assert len(styled) > 25
 
 
+def test_a_run_on_the_same_tasks_starts_as_the_whole_space(tiny_folder, tmp_path):
+    def job(**settings):
+        made = recipe(tiny_folder, tmp_path / str(len(settings)), **settings)
+        return make_job(made, read_tasks(made.data), tmp_path, torch.device("cpu"))
+
+    first = job()
+    with torch.no_grad():
+        first.module.space.prior.mean.normal_()
+    first.save(tmp_path / "space")
+    found = job(start=str(tmp_path / "space")).module.space.state_dict()
+    torch.testing.assert_close(found, first.module.space.state_dict(), atol=1e-3, rtol=1e-3)
+
+
 def test_a_run_on_other_tasks_starts_as_the_named_spaces_generalist(tiny_folder, space_folder, space_writer, tmp_path):
     first = recipe(tiny_folder, tmp_path, rank=4, start=str(space_folder))
     model = make_job(first, read_tasks(first.data), tmp_path, torch.device("cpu")).module.model

@@ -94,8 +94,8 @@ def command(
             truncate=truncate,
             progress=advance,
         )
-    if named := target or columns.get("remembered_target"):
-        skill = replace(skill, info=skill.info | {"target_column": named})
+    if target:
+        skill = replace(skill, info=skill.info | {"target_column": target})
     skill.save(output)
     console.note(f"Learnt {output} from {counted(len(rows), 'example')} in {time.perf_counter() - began:.1f} s.")
     if skill.examples:

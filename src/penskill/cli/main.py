@@ -1,5 +1,7 @@
 """The `penskill` command. Each subcommand imports what is heavy only when it runs."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -71,4 +73,5 @@ def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch files are removed
+    atexit.register(gc.freeze)  # or Python spends half a second searching torch's objects for garbage
     app()

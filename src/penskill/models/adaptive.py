@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 def adapt(x: Tensor, v: Tensor, sigma: Tensor | None, u: Tensor, onto: Tensor | None = None) -> Tensor:
     """U (σ ⊙ V x) [N, out] from x [N, in], v [R, in], σ [N, R] and u [R, out]. It is added in place to `onto`."""
-    inner = x @ v.T
+    inner = functional.linear(x, v)
     if sigma is not None:
         inner = inner * sigma
     return inner @ u if onto is None else onto.addmm_(inner, u)
@@ -36,23 +37,26 @@ class Adapters:
     """The skills of one forward pass over N tokens.
 
     `basis` holds the space's factors, and sigma [N, sites, R] weighs them. `own` holds skills' own factors: [R, width]
-    if every token has the same, or [B, R, width] for B rows of equally many tokens.
+    if every token has the same, or [B, R, width] for B rows of equally many tokens. Factors that every token has
+    are joined, so that a site takes two products for them all.
     """
 
     def __init__(self, widths: Sequence[int], basis: Tensor | None, sigma: Tensor | None, own: Tensor | None) -> None:
-        self._basis = [] if basis is None else split_factors(basis, widths)
-        self._sigma = () if sigma is None else sigma.unbind(1)
-        self._own = [] if own is None else split_factors(own, widths)
+        common = [split_factors(each, widths) for each in (basis, own) if each is not None and each.ndim == 2]
+        if sigma is not None and own is not None and own.ndim == 2:
+            sigma = functional.pad(sigma, (0, len(own)), value=1)
+        sites = zip(*common, strict=True)
+        self._common = [tuple(map(torch.cat, zip(*pairs, strict=True))) for pairs in sites]
+        self._sigma = [None] * len(self._common) if sigma is None else sigma.unbind(1)
+        self._own = [] if own is None or own.ndim == 2 else split_factors(own, widths)
 
     def __call__(self, site: int, x: Tensor, y: Tensor) -> Tensor:
         """Add the skills' part to y = W x."""
-        if self._basis:
-            v, u = self._basis[site]
+        if self._common:
+            v, u = self._common[site]
             y = adapt(x, v, self._sigma[site], u, y)
         if self._own:
             v, u = self._own[site]
-            if v.ndim == 2:
-                return adapt(x, v, None, u, y)
             rows = len(v)
             y.view(rows, -1, y.shape[1]).baddbmm_(torch.bmm(x.view(rows, -1, x.shape[1]), v.mT), u)
         return y

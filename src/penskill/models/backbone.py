@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import accumulate, batched
@@ -18,6 +19,7 @@ from penskill.models.backbone_state import GROUP, BackboneState
 from penskill.models.latent import Prior
 from penskill.models.layout import SITES, digest, read_layout, read_weights
 from penskill.models.llama import Llama
+from penskill.models.precision import choose_precision
 from penskill.models.protocol import Conditioning, Prompt
 from penskill.models.reading import ChatPrompt, Reader, Tokens, summary
 from penskill.models.scoring import log_likelihood
@@ -36,13 +38,15 @@ class Backbone:
     """With no space, it reads only the instruction and the factors of a row's conditioning."""
 
     def __init__(self, name: str, folder: Path, precision: str, device: torch.device) -> None:
-        self.name, self.folder, self.precision = name, folder, precision
+        self.name, self.folder = name, folder
         layout, weights = read_layout(folder), read_weights(folder)
-        self.tokenizer = Tokenizer(folder / "tokenizer.json")
+        with ThreadPoolExecutor(1) as pool:
+            hashed = pool.submit(digest, weights)
+            self.tokenizer = Tokenizer(folder / "tokenizer.json")
         if self.tokenizer.size > layout.vocab_size:
             raise PenskillError(f"{folder} has a tokenizer with more tokens than its model. Download the model again.")
-        self.llama = Llama(layout, weights, precision, device)
-        self.fingerprints = {"weights": digest(weights), "tokenizer": self.tokenizer.fingerprint}
+        self.fingerprints = {"weights": hashed.result(), "tokenizer": self.tokenizer.fingerprint}
+        self.llama = Llama(layout, weights, choose_precision(precision, device, self.fingerprints["weights"]), device)
         self.end_token, self.vocabulary_size = self.tokenizer.end, layout.vocab_size
         self.context = min(CONTEXT, layout.max_position_embeddings)
         self.capacity = STATE_BYTES // self.llama.empty_memory(tokens=1).nbytes
@@ -63,6 +67,10 @@ class Backbone:
         model = copy.copy(self)
         model.reader = Reader(self.llama, STUDY_BYTES, studying=True)
         return model
+
+    @property
+    def precision(self) -> str:
+        return self.llama.precision
 
     @property
     def tasks(self) -> list[str]:

@@ -7,6 +7,7 @@ How tokens see each other is the caller's: reading, scoring and writing each bri
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -35,7 +36,7 @@ class Layer:
 
 class Llama:
     def __init__(self, layout: Layout, weights: dict[str, Tensor], precision: str, device: torch.device) -> None:
-        self.layout, self.device, self.rounds = layout, device, precision == "int8"
+        self.layout, self.device, self.precision = layout, device, precision
         self.dtype = dtype = float_type(precision, device)
         self.heads, self.pairs, self.head_width = layout.num_attention_heads, layout.pairs, layout.head_width
         width = layout.hidden_size
@@ -64,13 +65,21 @@ class Llama:
         self.embedding = take("model.embed_tokens.weight", layout.vocab_size, width)
         self.final_norm = take("model.norm.weight", width).to(dtype)
         head = self.embedding if layout.tie_word_embeddings else take("lm_head.weight", layout.vocab_size, width)
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # FBGEMM packs a weight on one thread
-            logits = pool.submit(Frozen, head, None, dtype)
-            self.layers = list(pool.map(layer, (f"model.layers.{at}." for at in range(layout.num_hidden_layers))))
-        self.logits = logits.result()
+        self.logits, self._packed = Frozen(head, None, dtype), False
+        self.layers = [layer(f"model.layers.{at}.") for at in range(layout.num_hidden_layers)]
         self.widths = [size for given, outputs in layout.shapes for size in (given, sum(outputs))] * len(self.layers)
         self._frequencies = layout.frequencies().to(device)
         self._scales = torch.tensor([[self.head_width**-0.5]] * self.heads + [[1.0]] * self.pairs, device=device)
+
+    def pack(self) -> None:
+        """Pack the weights on every thread. The first pass does so, if nothing has."""
+        if self._packed:
+            return
+        self._packed = True
+        sites = [site for layer in self.layers for site in layer.sites]
+        rounded = [site.rounded for site in sites] if self.precision == "int8" else []
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list(pool.map(attrgetter("packed"), [self.logits, *sites, *rounded]))
 
     def empty_memory(self, *rows: int, tokens: int) -> Tensor:
         """Zeroed room [L, 2, *rows, P, tokens, E] for keys and values."""
@@ -81,9 +90,20 @@ class Llama:
         return torch.from_numpy(np.zeros(shape, f"i{self.dtype.itemsize}")).view(self.dtype)
 
     def run(
-        self, tokens: Tensor, positions: Tensor, attend: Attend, adapters: Adapters | None = None, *, int8: bool = False
+        self,
+        tokens: Tensor,
+        positions: Tensor,
+        attend: Attend,
+        adapters: Adapters | None = None,
+        *,
+        rough: bool = False,
     ) -> Tensor:
-        """The final states [N, D]. With adapters, everything between the frozen products is in fp32."""
+        """The final states [N, D]. With adapters, everything between the frozen products is in fp32.
+
+        A `rough` pass is one that the precision int8 applies to.
+        """
+        self.pack()
+        int8 = rough and self.precision == "int8"
         x = self.embedding[tokens].to(self.dtype if adapters is None else torch.float32)
         angles = positions[:, None, None] * self._frequencies
         cos = (torch.cat([angles.cos()] * 2, -1) * self._scales).to(x.dtype)
@@ -91,9 +111,8 @@ class Llama:
 
         def project(at: int, site: int, x: Tensor) -> Tensor:
             frozen = self.layers[at].sites[site]
-            if adapters is None:
-                return frozen.rounded(x) if int8 else frozen(x)
-            return adapters(at * len(SITES) + site, x, frozen(x))
+            y = frozen.rounded(x) if int8 else frozen(x)
+            return y if adapters is None else adapters(at * len(SITES) + site, x, y)
 
         for at, layer in enumerate(self.layers):
             heads = project(at, 0, self._norm(x, layer.attention_norm)).view(len(x), -1, self.head_width)

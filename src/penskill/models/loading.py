@@ -7,7 +7,7 @@ from penskill.errors import PenskillError
 from penskill.models import adadec, hub, space
 from penskill.models.backbone import Backbone
 from penskill.models.folder import Stored, is_model_folder, read_folder
-from penskill.models.precision import choose_device, choose_precision, int8_pays
+from penskill.models.precision import check_precision, choose_device
 from penskill.models.protocol import Model
 lazy from penskill.models import seq2seq  # it needs sentencepiece, which is an extra
 
@@ -22,8 +22,6 @@ def load_model(name: str | os.PathLike[str] | None, precision: str = "auto", dev
         shipped = read_folder(SHIPPED) if is_model_folder(SHIPPED) else None
         if not shipped or shipped.config["fingerprints"] != backbone.fingerprints:
             return backbone
-        if precision == "auto" and int8_pays(backbone.precision, backbone.llama.device):
-            backbone.precision, backbone.llama.rounds = "int8", True  # these weights were measured to bear it
         return _in_space(backbone, shipped)
     stored = read_folder(name)
     if stored.kind == space.KIND:
@@ -33,7 +31,7 @@ def load_model(name: str | os.PathLike[str] | None, precision: str = "auto", dev
         model = _in_space(backbone, stored)
         model.name = name
         return model
-    choose_precision(precision, choose_device(device))  # the papers' models run in fp32, but a bad name is refused
+    check_precision(precision, choose_device(device))  # the papers' models run in fp32, but a bad name is refused
     if stored.kind == adadec.KIND:
         return adadec.load(stored, choose_device(device))
     return seq2seq.load(stored, choose_device(device))
@@ -42,7 +40,8 @@ def load_model(name: str | os.PathLike[str] | None, precision: str = "auto", dev
 def load_backbone(name: str, precision: str = "auto", device: str | None = None) -> Backbone:
     """The backbone alone, with no space."""
     place = choose_device(device)
-    return Backbone(name, hub.locate(name), choose_precision(precision, place), place)
+    check_precision(precision, place)  # before any download
+    return Backbone(name, hub.locate(name), precision, place)
 
 
 def _in_space(backbone: Backbone, stored: Stored) -> Backbone:

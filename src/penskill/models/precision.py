@@ -9,7 +9,9 @@ from penskill.errors import PenskillError
 from penskill.models.products import Frozen, packs_bf16, packs_int8
 
 FLOATS = {"fp32": torch.float32, "bf16": torch.bfloat16}
-PRECISIONS = (*FLOATS, "int8")  # int8 is for reading prompts. Outputs are then written in the faster float.
+PRECISIONS = (*FLOATS, "int8")  # int8 is for reading and fitting. Outputs are then written in the faster float.
+# What int8 costs in quality differs from model to model. It was measured on these weights.
+BEAR_INT8 = {"d14ad6f96fa36ec36de5c44573ad0691f658830fe7df906a2c81476fda67a4fe"}  # SmolLM2-135M-Instruct
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -21,24 +23,26 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     return torch.device(kind, int(index)) if index else torch.device(kind)
 
 
-def choose_precision(name: str, device: torch.device) -> str:
-    """`auto` gives a float. What int8 costs in quality differs from model to model."""
+def check_precision(name: str, device: torch.device) -> None:
     if name not in ("auto", *PRECISIONS):
         raise PenskillError(f'The precision is "{name}". Use auto, {", ".join(FLOATS)} or int8.')
     if name == "int8" and not (device.type == "cpu" and packs_int8()):
         raise PenskillError("int8 needs an x86 CPU with AVX2, and a torch with oneDNN. Use the precision auto.")
-    return faster_float(device) if name == "auto" else name
+
+
+def choose_precision(name: str, device: torch.device, weights: str = "") -> str:
+    """`weights` is a fingerprint. int8 has been timed against fp32 alone, so `auto` never takes it over bf16."""
+    check_precision(name, device)
+    if name != "auto":
+        return name
+    name = faster_float(device)
+    return "int8" if name == "fp32" and device.type == "cpu" and packs_int8() and weights in BEAR_INT8 else name
 
 
 def faster_float(device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     return "bf16" if packs_bf16() and _bf16_is_faster() else "fp32"
-
-
-def int8_pays(precision: str, device: torch.device) -> bool:
-    """Beside this float. It has been timed against fp32 alone."""
-    return precision == "fp32" and device.type == "cpu" and packs_int8()
 
 
 def float_type(precision: str, device: torch.device) -> torch.dtype:

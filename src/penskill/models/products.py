@@ -15,65 +15,44 @@ LEVELS = 127  # on each side of zero
 
 
 class Frozen:
-    """x [N, in] times a weight [out, in]. The product is computed in `dtype`, and has x's type."""
+    """x [N, in] times a weight [out, in]. The product is computed in `dtype`, and has x's type.
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
+    With `int8`, the operands are rounded to 8 bits first. A weight is packed for each direction at its first use.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, *, int8: bool = False) -> None:
         # A weight that is stored in 16 bits can stay so under fp32 sums. Few rows take as long as it takes to read.
-        self._narrow = weight.is_cpu and dtype == torch.float32 and weight.itemsize == 2 and _has_fbgemm()
-        self._weight, self._dtype = weight if self._narrow else weight.to(dtype), dtype
+        narrow = weight.is_cpu and dtype == torch.float32 and weight.itemsize == 2 and _has_fbgemm()
+        self._pack = _in_int8 if int8 else _in_fbgemm if narrow else None
+        self._weight, self._dtype = weight if self._pack else weight.to(dtype), dtype
         self._bias = None if bias is None else bias.to(dtype)
-        if self._narrow:
-            self._forward = _in_fbgemm(weight, self._bias)
-        elif weight.is_cpu and dtype == torch.bfloat16 and packs_bf16():
-            self._forward = _in_onednn(self._weight, self._bias)
-        else:
-            self._forward = partial(functional.linear, weight=self._weight, bias=self._bias)
 
     def __call__(self, x: Tensor) -> Tensor:
         return _Product.apply(x, self) if x.requires_grad else self.product(x).to(x.dtype)
 
     def product(self, x: Tensor) -> Tensor:
         """In `dtype`, with no gradient."""
-        return self._forward(x.to(self._dtype))
+        return self.packed(x.to(self._dtype))
 
     def transposed(self, y: Tensor) -> Tensor:
         """y [N, out] times the weight, in y's type."""
         return self._backward(y.to(self._dtype)).to(y.dtype)
 
     @cached_property
-    def _backward(self) -> Multiply:
-        return _in_fbgemm(self._weight.T, None) if self._narrow else partial(torch.mm, mat2=self._weight)
+    def rounded(self) -> Frozen:
+        return Frozen(self._weight, self._bias, torch.float32, int8=True)
 
     @cached_property
-    def rounded(self) -> Rounded:
-        return Rounded(self._weight, self._bias)
+    def packed(self) -> Multiply:
+        if self._pack:
+            return self._pack(self._weight, self._bias)
+        if self._weight.is_cpu and self._dtype == torch.bfloat16 and packs_bf16():
+            return _in_onednn(self._weight, self._bias)
+        return partial(functional.linear, weight=self._weight, bias=self._bias)
 
-
-class Rounded:
-    """The same product in 8-bit integers, with no gradient. Each row has its own scale, so its batch does not matter.
-
-    A few of a language model's inputs are far larger than the rest, and would use up the levels. So inputs and weights
-    are both turned by a Hadamard matrix, which spreads those out and leaves the product as it was.
-    """
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        turned, self._bias = _turn(weight.float()), bias
-        # AVX2 adds the products of two neighbours in 16 bits. That cannot overflow if their weights' sum fits in 8.
-        pairs = turned[:, :-1:2] + turned[:, 1::2]
-        self._scales = torch.maximum(_peaks(turned), _peaks(pairs))[:, 0] / LEVELS
-        whole = turned.div_(self._scales[:, None]).round_()
-        self._offsets = whole.sum(1) * self._scales * -(LEVELS + 1)  # takes off the unsigned inputs' zero
-        self._packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), [512, weight.shape[1]])
-        self._zeros = torch.zeros(len(weight), dtype=torch.long)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        turned = _turn(x.float())
-        scales = _peaks(turned) / LEVELS
-        whole = turned.div_(scales).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(LEVELS + 1)  # adds 128
-        y = torch.ops.onednn.qlinear_pointwise.default(
-            whole, 1.0, 0, self._packed, self._scales, self._zeros, self._offsets, 1.0, 0, torch.float32, "none", [], ""
-        ).mul_(scales)
-        return (y if self._bias is None else y.add_(self._bias)).to(x.dtype)
+    @cached_property
+    def _backward(self) -> Multiply:
+        return self._pack(self._weight.T, None) if self._pack else partial(torch.mm, mat2=self._weight)
 
 
 class _Product(torch.autograd.Function):
@@ -116,6 +95,30 @@ def _in_fbgemm(weight: Tensor, bias: Tensor | None) -> Multiply:
 def _in_onednn(weight: Tensor, bias: Tensor | None) -> Multiply:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, 64)  # or oneDNN would reorder it at each call
     return lambda x: torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, "none", [], "")
+
+
+def _in_int8(weight: Tensor, bias: Tensor | None) -> Multiply:
+    """Each row has its own scale, so its batch does not matter.
+
+    A few of a language model's inputs are far larger than the rest, and would use up the levels. So inputs and weights
+    are both turned by a Hadamard matrix, which spreads those out and leaves the product as it was.
+    """
+    whole = _turn(weight.contiguous().float())
+    # AVX2 adds the products of two neighbours in 16 bits. That cannot overflow if their weights' sum fits in 8.
+    steps = torch.maximum(_peaks(whole), _peaks(whole[:, :-1:2] + whole[:, 1::2]))[:, 0] / LEVELS
+    whole.div_(steps[:, None]).round_()
+    offsets = whole.sum(1) * steps * -(LEVELS + 1)  # takes off the unsigned inputs' zero
+    packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), [512, weight.shape[1]])
+    given = 1.0, 0, packed, steps, torch.zeros(len(weight), dtype=torch.long), offsets, 1.0, 0, torch.float32
+
+    def multiply(x: Tensor) -> Tensor:
+        turned = _turn(x)
+        scales = _peaks(turned) / LEVELS
+        unsigned = turned.div_(scales).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(LEVELS + 1)  # adds 128
+        y = torch.ops.onednn.qlinear_pointwise.default(unsigned, *given, "none", [], "").mul_(scales)
+        return y if bias is None else y.add_(bias)
+
+    return multiply
 
 
 def _turn(rows: Tensor) -> Tensor:

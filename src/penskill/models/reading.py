@@ -74,11 +74,11 @@ class Reader:
             for text in found:
                 self._kept.move_to_end(text)
         new = sorted((text for text in dict.fromkeys(texts) if text not in found), key=len)
-        # Only sources are read in int8. A text with no lead starts with a token whose inputs are too large to round.
-        for int8 in False, True:
-            alike = [text for text in new if int8 == bool(text.lead and self._llama.rounds)]
+        # Only sources are read roughly. A text with no lead starts with a token whose inputs are too large to round.
+        for rough in False, True:
+            alike = [text for text in new if rough == bool(text.lead)]
             for chunk in _chunks(alike, CHUNK[self._llama.device.type]):
-                for text, memory in zip(chunk, self._encode(chunk, leads, int8=int8), strict=True):
+                for text, memory in zip(chunk, self._encode(chunk, leads, rough=rough), strict=True):
                     found[text] = self._keep(text, memory) if self._studying or not text.lead else memory
         return found
 
@@ -92,7 +92,7 @@ class Reader:
         return memory
 
     @torch.no_grad()
-    def _encode(self, texts: Sequence[_Text], leads: dict[_Text, Tensor], *, int8: bool) -> list[Tensor]:
+    def _encode(self, texts: Sequence[_Text], leads: dict[_Text, Tensor], *, rough: bool) -> list[Tensor]:
         llama, spans = self._llama, _spans(texts)
         memory = llama.empty_memory(tokens=spans[-1][1])
         for text, (start, _) in zip(texts, spans, strict=True):
@@ -109,7 +109,7 @@ class Reader:
 
         tokens = torch.tensor([token for text in texts for token in text.tokens], device=llama.device)
         positions = torch.cat([torch.arange(len(text.tokens)) + text.start for text in texts]).to(llama.device)
-        llama.run(tokens, positions, attend, int8=int8)
+        llama.run(tokens, positions, attend, rough=rough)
         # A text's first token soaks up attention. A row has its own, so its exemplars leave theirs out.
         return [memory[..., start + text.exemplar : end, :] for text, (start, end) in zip(texts, spans, strict=True)]
 

@@ -46,7 +46,7 @@ def log_likelihood(
         return torch.cat([attention(at, *part) for attention, *part in parts])
 
     adapters = Adapters(llama.widths, basis, None if sigma is None else sigma[row], own)
-    states = llama.run(tokens, starts[row] + place, attend, adapters)
+    states = llama.run(tokens, starts[row] + place, attend, adapters, rough=True)
     scored = place >= len(header) - 1
     wanted = torch.tensor([token for number in order for token in targets[number]], device=device)
     each = _TargetLogProb.apply(states[scored], wanted, llama.logits)

@@ -25,6 +25,7 @@ class Service:
         self.engine, self.jobs = Engine(queue, self.metrics), Jobs(self.metrics)
         self.bases = {ZERO_SHOT: writer}
         if isinstance(model := writer.model, Backbone):
+            model.llama.pack()  # so that the first request does not wait for it
             self.bases[PLAIN] = Writer(model.with_space(None)) if model.space else writer
 
     def skill(self, name: str) -> Skill:

@@ -183,7 +183,7 @@ def make_job(recipe: Recipe, tasks: Sequence[Task], folder: Path, device: torch.
 
 
 def _go_on_from(folder: str, space: Space, backbone: Backbone) -> None:
-    """Start as that space's generalist. The prior and the inference network are new, since the tasks may be."""
+    """With the same tasks, start as that space. With others, start as its generalist, under a new prior."""
     stored = read_folder(folder)
     if stored.kind != KIND or stored.config["fingerprints"] != backbone.fingerprints:
         raise PenskillError(f"model.start names {folder}, which is no space for {backbone.name}. Name one that is.")
@@ -192,6 +192,9 @@ def _go_on_from(folder: str, space: Space, backbone: Backbone) -> None:
         raise PenskillError(
             f"To go on from {folder}, set model.rank to {old.rank} and skill_width to {old.skill_width}."
         )
+    if old.tasks == space.tasks:
+        space.load_state_dict(old.state_dict())
+        return
     space.basis.copy_(old.basis)
     space.g.weight.copy_(old.g.weight)
     space.f.weight.copy_(old.f.weight)
