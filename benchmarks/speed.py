@@ -6,6 +6,7 @@ Loading is outside the times, but for `cold`. Each system is warmed on rows that
 `auto`, from a different draw of examples each, and kept for the next run. Learning is timed by benchmarks.quality.
 """
 
+import json
 import subprocess
 import sys
 import time
@@ -67,6 +68,13 @@ class Bench:
         )
         return lambda rows: generate(rows, list(islice(cycle(skill), len(rows))) if isinstance(skill, list) else skill)
 
+    def command(self, examples: int, *given: Any) -> list[Any]:
+        """`penskill generate`, as a user runs it."""
+        asked = self.asked
+        words = [Path(sys.executable).with_name("penskill"), "generate", *given, "--skill", self.skill_file(examples)]
+        words += ["--min-tokens", asked.tokens, "--max-tokens", asked.tokens, "--precision", asked.precision]
+        return [*words, "--device", "cpu", *(["--model", asked.model] if asked.model else [])]
+
     @cached_property
     def prompter(self) -> Prompter:
         return Prompter(self.model.folder, self.task.instruction)
@@ -111,6 +119,10 @@ class Bench:
 def line(work: str, ours: float, peers: dict[str, float], rows: int = 1, note: str = "") -> Record:
     """Seconds, for so many rows."""
     return {"work": work, "ours": ours, "peers": peers, "rows": rows, "note": note}
+
+
+def process(*command: Any) -> float:
+    return timed(partial(subprocess.run, list(map(str, command)), check=True, capture_output=True))[1]
 
 
 def write(bench: Bench) -> Iterator[Record]:
@@ -162,8 +174,7 @@ def cold(bench: Bench) -> Iterator[Record]:
     asked, text, tokens = bench.asked, bench.rows[0].text, bench.asked.tokens
 
     def best(*command: Any) -> float:
-        run = partial(subprocess.run, list(map(str, command)), check=True, capture_output=True)
-        return min(timed(run)[1] for _ in range(2))
+        return min(process(*command) for _ in range(2))
 
     with TemporaryDirectory() as adapter:
         peer = bench.transformers()
@@ -176,9 +187,7 @@ def cold(bench: Bench) -> Iterator[Record]:
                 sys.executable, script, bench.model.folder, adapter, dtype, tokens, prompt
             )
         }
-    command = [Path(sys.executable).with_name("penskill"), "generate", f"--text={text}", "--precision", asked.precision]
-    command += ["--min-tokens", tokens, "--max-tokens", tokens, *(["--model", asked.model] if asked.model else [])]
-    ours = best(*command, "--device", "cpu", "--skill", bench.skill_file(asked.examples[-1]))
+    ours = best(*bench.command(asked.examples[-1], f"--text={text}"))
     yield line("One row from the command line, cold", ours, peers, note="the better of two runs")
 
 
@@ -216,14 +225,19 @@ def constraints(bench: Bench) -> Iterator[Record]:
 
 
 def busy(bench: Bench) -> Iterator[Record]:
-    skill = bench.skill(bench.asked.examples[0])
-    idle, run = bench.batch(bench.ours(skill)), bench.ours(skill)
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
-        try:
-            seconds = bench.batch(run)
-        finally:
-            spinner.kill()
-    yield line("Write beside one busy process", seconds, {"penskill, idle machine": idle}, len(bench.rows))
+    """The whole command. The other process has its own session, as in another terminal, so Linux gives it a core."""
+    with TemporaryDirectory() as scratch:
+        (rows := Path(scratch, "rows.jsonl")).write_text(
+            "".join(f"{json.dumps({'source': r.text})}\n" for r in bench.rows)
+        )
+        command = bench.command(bench.asked.examples[0], rows)
+        idle = process(*command)
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"], start_new_session=True) as spinner:
+            try:
+                seconds = process(*command)
+            finally:
+                spinner.kill()
+    yield line("Write a file beside one busy process", seconds, {"penskill, idle machine": idle}, len(bench.rows))
 
 
 def batching(bench: Bench) -> Iterator[Record]:
