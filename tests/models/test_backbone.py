@@ -1,3 +1,4 @@
+import copy
 import json
 import random
 import shutil
@@ -7,6 +8,8 @@ import pytest
 import torch
 
 from penskill import Input, PenskillError
+from penskill.decoding.options import Options
+from penskill.decoding.scheduler import Scheduler
 from penskill.errors import RowError
 from penskill.models import reading
 from penskill.models.loading import load_backbone
@@ -125,6 +128,18 @@ def test_the_gradient_in_int8_points_where_the_exact_one_does(tiny_folder):
         found += torch.autograd.grad(scores.sum(), given.factors)
     exact, rounded = found
     assert 0 < (rounded - exact).norm() < 0.15 * exact.norm()
+
+
+def test_exemplars_count_towards_a_batchs_capacity(space_writer):
+    model, options = copy.copy(space_writer.model), Options(min_tokens=2, max_tokens=2)
+    model.capacity, running = 4 * len(model.prompt(Input("item"), Conditioning()).tokens) + 40, []
+    for exemplar in "", "a long one " * 20:
+        scheduler = Scheduler(model)
+        for _ in range(4):
+            scheduler.submit(space_writer.request(Input("item", exemplar=exemplar), None, options))
+        scheduler.step()
+        running.append(scheduler.running)
+    assert running[0] == 4 > running[1]
 
 
 @pytest.mark.parametrize("studying", [False, True])

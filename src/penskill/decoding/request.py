@@ -77,4 +77,4 @@ class Request:
     @property
     def length(self) -> int:
         """The most tokens that one of its rows can come to hold."""
-        return len(self.prompt.tokens) + self.limit
+        return self.prompt.size + self.limit

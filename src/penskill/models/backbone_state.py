@@ -60,8 +60,7 @@ class BackboneState:
 
     def admit(self, prompts: Sequence[Any], conditioning: Sequence[Conditioning]) -> Tensor:
         first, header = len(self._slots), self._header
-        longest = max(len(prompt.tokens) + sum(len(tokens) - 1 for tokens in prompt.shown) for prompt in prompts)
-        self._reserve(first + len(prompts), longest)
+        self._reserve(first + len(prompts), max(prompt.size for prompt in prompts))
         sigma = self._sigma(prompts, conditioning)
         for start in range(0, len(prompts), GROUP):
             for row, memories in enumerate(self._reader.read(prompts[start : start + GROUP]), start):

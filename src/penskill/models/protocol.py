@@ -34,6 +34,11 @@ class Prompt:
     exemplars: tuple[str, ...] = ()
     truncated: bool = False
 
+    @property
+    def size(self) -> int:
+        """The tokens that a state holds for it."""
+        return len(self.tokens)
+
 
 class State(Protocol):
     """The rows being written. Logits are unnormalised, in any float type, and the caller may change them in place."""

@@ -33,6 +33,10 @@ class ChatPrompt(Prompt):
     body: Tokens
     shown: tuple[Tokens, ...] = ()
 
+    @property
+    def size(self) -> int:
+        return len(self.tokens) + sum(len(tokens) - 1 for tokens in self.shown)
+
 
 @dataclass(frozen=True)
 class _Text:
