@@ -24,6 +24,7 @@ from penskill.models.protocol import Conditioning, Prompt
 from penskill.models.reading import ChatPrompt, Reader, Tokens, summary
 from penskill.models.scoring import log_likelihood
 from penskill.models.space import Space
+from penskill.text.capitals import in_ordinary_case
 from penskill.text.rows import Input
 from penskill.text.tokenizer import Tokenizer, shared_start
 
@@ -99,21 +100,26 @@ class Backbone:
         shared = len(tokenizer.start) + shared_start(self._encode_once(opening), turn)
         body = tokens[shared : -len(tokenizer.header)]
         prompt = ChatPrompt(tokens, truncated=len(source) < len(row.source), lead=tokens[:shared], body=body)
-        return self.showing(prompt, conditioning.exemplars)
+        return self.showing(replace(prompt, capitals=conditioning.capitals), conditioning.exemplars)
 
     def showing(self, prompt: Any, exemplars: tuple[str, ...]) -> ChatPrompt:
         """The same prompt with these exemplars. Only a space has learnt to read them."""
-        return replace(prompt, exemplars=exemplars, shown=tuple(map(self._shown, exemplars))) if self.space else prompt
+        texts = map(in_ordinary_case, exemplars) if prompt.capitals else exemplars
+        return replace(prompt, exemplars=exemplars, shown=tuple(map(self._shown, texts))) if self.space else prompt
 
-    def encode_target(self, text: str, prompt: Prompt) -> list[int]:
+    def encode_target(self, text: str, prompt: Any) -> list[int]:
         room = self.context - len(prompt.tokens)
-        tokens = [*self.tokenizer.encode(text[: room * self.tokenizer.longest]), self.end_token]
+        text = text[: room * self.tokenizer.longest]
+        if prompt.capitals:
+            text = in_ordinary_case(text, self.tokenizer.decode(prompt.body))
+        tokens = [*self.tokenizer.encode(text), self.end_token]
         if len(tokens) > room:
             raise RowError(f"The target is over the {room:,} tokens that its source leaves. Shorten it.", "too_long")
         return tokens
 
-    def decode(self, tokens: Sequence[int], prompt: Prompt) -> str:
-        return self.tokenizer.decode(tokens)
+    def decode(self, tokens: Sequence[int], prompt: Any) -> str:
+        text = self.tokenizer.decode(tokens)
+        return text.upper() if prompt.capitals else text
 
     def score(
         self, prompts: Sequence[Any], conditioning: Sequence[Conditioning], targets: Sequence[Sequence[int]]

@@ -15,7 +15,7 @@ class Conditioning:
 
     `sigma` is a correction to the σ that `z` sets. `factors` are a skill's own low-rank factors, flat.
     `exemplars` are outputs whose style the row should follow, nearest first. `on_read` is given a summary of
-    the source, before the row's first token.
+    the source, before the row's first token. With `capitals`, the model works in ordinary case, and its text is raised.
     """
 
     instruction: str = ""
@@ -23,6 +23,7 @@ class Conditioning:
     sigma: Tensor | None = None
     factors: Tensor | None = None
     exemplars: tuple[str, ...] = ()
+    capitals: bool = False
     on_read: Callable[[Tensor], None] | None = None
 
 

@@ -32,6 +32,7 @@ class ChatPrompt(Prompt):
     lead: Tokens
     body: Tokens
     shown: tuple[Tokens, ...] = ()
+    capitals: bool = False
 
     @property
     def size(self) -> int:

@@ -63,8 +63,8 @@ def export(
 
 
 def weights_only(model: Model, skill: Skill, progress: Progress | None = None) -> Skill:
-    """A skill that was fitted beside its exemplars leans on them, so it is learnt again without."""
-    if not (skill.exemplars and skill.examples):
+    """A skill that was fitted beside its exemplars, or in ordinary case, leans on that. So it is learnt again."""
+    if not ((skill.exemplars or skill.capitals) and skill.examples):
         return replace(skill, examples=(), exemplars=0, repeats=0, bonus=0.0)
     log.warning(f"Learning again from {counted(len(skill.examples), 'example')}, so that the weights work alone.")
     draft = replace(skill, z=None, sigma=None, factors=None)

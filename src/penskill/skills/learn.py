@@ -16,6 +16,7 @@ from penskill.skills.fit import FEW, choose_schedule, fit, passes
 from penskill.skills.inference import infer, infer_plus, infer_together
 from penskill.skills.probe import fit_probe
 from penskill.skills.skill import Skill
+from penskill.text.capitals import written_in_capitals
 from penskill.text.examples import MAX_EXAMPLES
 from penskill.text.notices import Places, counted, log
 from penskill.text.rows import Example
@@ -52,7 +53,8 @@ def learn(
     choices = draft.shape.choices if draft.shape else ()
     # With examples enough to fit labels, a skill that is shown its neighbours' learns to copy them and not to read.
     bare = weights_only or (method == "auto" and choices and len(draft.examples) >= FEW)
-    draft = replace(draft, exemplars=EXEMPLARS if backbone and backbone.space and not bare else 0)
+    capitals = bool(backbone) and not weights_only and not draft.shape and written_in_capitals(draft.examples)
+    draft = replace(draft, exemplars=EXEMPLARS if backbone and backbone.space and not bare else 0, capitals=capitals)
     prompts, targets = encode(model, draft, draft.examples, truncate=truncate, progress=progress)
     given = [draft.conditioning] * len(prompts)
     if method == "infer":

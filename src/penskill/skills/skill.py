@@ -35,6 +35,7 @@ class _Metadata(BaseModel):
     ratio: NonNegativeFloat
     repeats: NonNegativeInt = 0
     bonus: float = Field(0.0, ge=0, le=100)
+    capitals: bool = False
     model: str
     fingerprints: dict[str, str]
     info: dict[str, Any]
@@ -47,7 +48,7 @@ class Skill:
     Each row is shown the targets of its `exemplars` nearest examples. `longest` is the longest target in tokens, and
     `ratio` the targets' length over the sources'; they set the default length limit. An output is discouraged from
     holding a run of tokens more than `repeats` times, unless that is 0, and the source's unused words get `bonus`
-    nats. `info` says how it was learnt.
+    nats. With `capitals`, outputs are put in capitals by rule. `info` says how it was learnt.
     """
 
     model: str
@@ -65,6 +66,7 @@ class Skill:
     ratio: float = 0.0
     repeats: int = 0
     bonus: float = 0.0
+    capitals: bool = False
     info: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -86,7 +88,9 @@ class Skill:
     @cached_property
     def conditioning(self) -> Conditioning:
         """With no exemplars, which differ from row to row."""
-        return Conditioning(instruction=self.instruction, z=self.z, sigma=self.sigma, factors=self.factors)
+        return Conditioning(
+            instruction=self.instruction, z=self.z, sigma=self.sigma, factors=self.factors, capitals=self.capitals
+        )
 
     def exemplars_for(self, row: Input, *, exclude_same: bool = False) -> tuple[str, ...]:
         """The row's own exemplar if it has one, else the targets of the examples with the nearest sources."""
