@@ -43,8 +43,8 @@ def test_real_words_match_in_any_case_and_common_ones_do_not(real_writer):
 
 @torch.no_grad()
 def test_a_bonus_changes_the_text_and_is_left_out_of_its_confidence(tiny_writer, monkeypatch):
-    model = tiny_writer.model
-    monkeypatch.setattr(model.tokenizer, "spellings", lambda token: (token,) * model.decode([token], None).isalpha())
+    model, tokenizer = tiny_writer.model, tiny_writer.model.tokenizer
+    monkeypatch.setattr(tokenizer, "spellings", lambda token: (token,) * tokenizer.decode([token]).isalpha())
     skill = replace(tiny_writer.zero_shot("Say."), bonus=50.0)
     (output,) = tiny_writer.generate("qxz", skill, max_tokens=3)
     assert sorted(output.text) == list("qxz")
