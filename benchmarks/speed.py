@@ -6,7 +6,6 @@ Loading is outside the times, but for `cold`. Each system is warmed on rows that
 `auto`, from a different draw of examples each, and kept for the next run. Learning is timed by benchmarks.quality.
 """
 
-import json
 import subprocess
 import sys
 import time
@@ -28,6 +27,7 @@ from benchmarks import engines
 from benchmarks.hugging_face import WRITING_BATCH, Peer, Prompter, peer_precision
 from benchmarks.results import Record, digest, machine, new_parser, save, timed
 from benchmarks.tasks import find_tasks
+from penskill.text.formats.records import json_line
 from penskill.text.metrics import rouge
 from penskill.text.rows import Input
 
@@ -227,9 +227,8 @@ def constraints(bench: Bench) -> Iterator[Record]:
 def busy(bench: Bench) -> Iterator[Record]:
     """The whole command. The other process has its own session, as in another terminal, so Linux gives it a core."""
     with TemporaryDirectory() as scratch:
-        (rows := Path(scratch, "rows.jsonl")).write_text(
-            "".join(f"{json.dumps({'source': r.text})}\n" for r in bench.rows)
-        )
+        rows = Path(scratch, "rows.jsonl")
+        rows.write_text("".join(json_line({"source": row.text}) + "\n" for row in bench.rows), encoding="utf-8")
         command = bench.command(bench.asked.examples[0], rows)
         idle = process(*command)
         with subprocess.Popen([sys.executable, "-c", "while True: pass"], start_new_session=True) as spinner:

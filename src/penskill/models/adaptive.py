@@ -42,13 +42,15 @@ class Adapters:
     """
 
     def __init__(self, widths: Sequence[int], basis: Tensor | None, sigma: Tensor | None, own: Tensor | None) -> None:
-        common = [split_factors(each, widths) for each in (basis, own) if each is not None and each.ndim == 2]
-        if sigma is not None and own is not None and own.ndim == 2:
-            sigma = functional.pad(sigma, (0, len(own)), value=1)
+        common = [] if basis is None else [split_factors(basis, widths)]
+        self._own = [] if own is None else split_factors(own, widths)
+        if own is not None and own.ndim == 2:
+            common.append(self._own)
+            self._own = []
+            sigma = None if sigma is None else functional.pad(sigma, (0, len(own)), value=1)
         sites = zip(*common, strict=True)
         self._common = [tuple(map(torch.cat, zip(*pairs, strict=True))) for pairs in sites]
         self._sigma = [None] * len(self._common) if sigma is None else sigma.unbind(1)
-        self._own = [] if own is None or own.ndim == 2 else split_factors(own, widths)
 
     def __call__(self, site: int, x: Tensor, y: Tensor) -> Tensor:
         """Add the skills' part to y = W x."""

@@ -98,9 +98,9 @@ class Backbone:
                 raise RowError(f"The input is over this model's {limit:,} tokens. {remedy}.", "too_long")
             source = tokenizer.decode(tokenizer.encode(source)[:-excess]).rstrip("\ufffd")
         shared = len(tokenizer.start) + shared_start(self._encode_once(opening), turn)
-        body = tokens[shared : -len(tokenizer.header)]
-        prompt = ChatPrompt(tokens, truncated=len(source) < len(row.source), lead=tokens[:shared], body=body)
-        return self.showing(replace(prompt, capitals=conditioning.capitals), conditioning.exemplars)
+        lead, body, truncated = tokens[:shared], tokens[shared : -len(tokenizer.header)], len(source) < len(row.source)
+        prompt = ChatPrompt(tokens, truncated=truncated, lead=lead, body=body, capitals=conditioning.capitals)
+        return self.showing(prompt, conditioning.exemplars)
 
     def showing(self, prompt: Any, exemplars: tuple[str, ...]) -> ChatPrompt:
         """The same prompt with these exemplars. Only a space has learnt to read them."""

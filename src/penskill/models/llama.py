@@ -71,13 +71,17 @@ class Llama:
         self._frequencies = layout.frequencies().to(device)
         self._scales = torch.tensor([[self.head_width**-0.5]] * self.heads + [[1.0]] * self.pairs, device=device)
 
+    @property
+    def rounds(self) -> bool:
+        return self.precision == "int8"
+
     def pack(self) -> None:
         """Pack the weights on every thread. The first pass does so, if nothing has."""
         if self._packed:
             return
         self._packed = True
         sites = [site for layer in self.layers for site in layer.sites]
-        rounded = [site.rounded for site in sites] if self.precision == "int8" else []
+        rounded = [site.rounded for site in sites] if self.rounds else []
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             list(pool.map(attrgetter("packed"), [self.logits, *sites, *rounded]))
 
@@ -103,7 +107,7 @@ class Llama:
         A `rough` pass is one that the precision int8 applies to.
         """
         self.pack()
-        int8 = rough and self.precision == "int8"
+        int8 = rough and self.rounds
         x = self.embedding[tokens].to(self.dtype if adapters is None else torch.float32)
         angles = positions[:, None, None] * self._frequencies
         cos = (torch.cat([angles.cos()] * 2, -1) * self._scales).to(x.dtype)

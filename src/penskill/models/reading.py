@@ -81,7 +81,7 @@ class Reader:
         new = sorted((text for text in dict.fromkeys(texts) if text not in found), key=len)
         # Only sources are read roughly. A text with no lead starts with a token whose inputs are too large to round.
         for rough in False, True:
-            alike = [text for text in new if rough == bool(text.lead)]
+            alike = [text for text in new if rough == bool(text.lead and self._llama.rounds)]
             for chunk in _chunks(alike, CHUNK[self._llama.device.type]):
                 for text, memory in zip(chunk, self._encode(chunk, leads, rough=rough), strict=True):
                     found[text] = self._keep(text, memory) if self._studying or not text.lead else memory
