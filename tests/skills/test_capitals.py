@@ -29,6 +29,7 @@ def test_capitals_are_a_style_only_where_they_change_the_sources_words(pairs, ex
 def test_a_target_takes_its_spellings_from_its_source():
     source = "Sales at IBM rose, and McKay said that U.S. sales doubled."
     assert in_ordinary_case("MCKAY: IBM'S U.S. SALES UP 2%", source) == "McKay: IBM'S U.S. sales up 2%"
+    assert in_ordinary_case("A RE\u0301SUME\u0301", "My Re\u0301sume\u0301, re you") == "A Re\u0301sume\u0301"
 
 
 @pytest.fixture(scope="module")

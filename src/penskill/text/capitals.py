@@ -4,12 +4,10 @@ A model reads and writes capitals a few letters at a time, and badly. So it lear
 its outputs are turned into capitals.
 """
 
-import re
 from collections.abc import Sequence
 
 from penskill.text.rows import Example
-
-WORD = re.compile(r"[^\W\d_]+")
+from penskill.text.words import letter_runs
 
 
 def written_in_capitals(examples: Sequence[Example]) -> bool:
@@ -22,15 +20,15 @@ def written_in_capitals(examples: Sequence[Example]) -> bool:
 def in_ordinary_case(text: str, source: str = "") -> str:
     """As a sentence, with each word spelt as the source has it, or else in small letters."""
     spelt = _spellings(source)
-    text = WORD.sub(lambda word: spelt.get(word[0].upper(), word[0].lower()), text)
+    text = letter_runs().sub(lambda word: spelt.get(word[0].upper(), word[0].lower()), text)
     return text[:1].upper() + text[1:]
 
 
 def _raises_a_word(example: Example) -> bool:
     spelt = _spellings(example.text)
-    return any(len(word) > 2 and spelt.get(word, word) != word for word in WORD.findall(example.target))
+    return any(len(word) > 2 and spelt.get(word, word) != word for word in letter_runs().findall(example.target))
 
 
 def _spellings(source: str) -> dict[str, str]:
     """From each word in capitals to its spelling. One in small letters wins, since the other may open a sentence."""
-    return {word.upper(): word for word in sorted(set(WORD.findall(source)))}
+    return {word.upper(): word for word in sorted(set(letter_runs().findall(source)))}

@@ -21,6 +21,11 @@ def words(text: str) -> list[str]:
     return _compiled(rf"{_SPACED}[{_SPACED}\p{{M}}]*|[\p{{L}}\p{{N}}]\p{{M}}*").findall(folded)
 
 
+def letter_runs() -> Any:
+    """The pattern of a word as it is spelt: letters, with their marks."""
+    return _compiled(r"\p{L}[\p{L}\p{M}]*")
+
+
 def space_out(text: str) -> str:
     """Put spaces around each character of a script that has none."""
     return text if text.isascii() else _compiled(rf"{UNSPACED}\p{{M}}*").sub(r" \g<0> ", text)
