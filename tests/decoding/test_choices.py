@@ -47,7 +47,7 @@ def test_labels_that_start_differently_take_one_pass():
     model = Toy()
     choices = constraint(model, ("angry", "bored", "calm"))
     assert len(list(run(model, [ask(skill=row, constraint=choices) for row in range(64)]))) == 64
-    assert model.calls == [("admit", 64), ("select", 0)]
+    assert model.calls == [("admit", 64)]
 
 
 def test_sampled_labels_follow_their_probabilities():

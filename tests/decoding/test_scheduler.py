@@ -1,4 +1,5 @@
 import itertools
+import weakref
 
 import pytest
 import torch
@@ -27,7 +28,18 @@ def test_a_mixed_batch_equals_its_rows_alone(rows):
 def test_no_pass_is_wasted():
     model = Toy(ending=-99.0)
     list(run(model, [ask(max_tokens=4), ask(max_tokens=4), ask(max_tokens=2)]))
-    assert model.calls == [("admit", 3), ("step", 3), ("select", 2), ("step", 2), ("step", 2), ("select", 0)]
+    assert model.calls == [("admit", 3), ("step", 3), ("select", 2), ("step", 2), ("step", 2)]
+
+
+def test_the_state_lasts_from_batch_to_batch_and_goes_with_the_last():
+    scheduler = Scheduler(Toy(ending=-99.0), rows=1)
+    state, alive = weakref.ref(scheduler._state), []
+    for _ in range(2):
+        scheduler.submit(ask(max_tokens=2))
+    while scheduler.busy:
+        scheduler.step()
+        alive.append(state() is not None)
+    assert alive == [True, True, True, False]
 
 
 def test_waiting_rows_replace_finished_ones_in_groups():
@@ -57,20 +69,19 @@ def test_cancelled_requests_stop_and_leave_the_others_alone():
     finished = []
     while scheduler.busy:
         finished += scheduler.step()
-    assert set(model.calls) == {("select", 1), ("step", 1), ("select", 0)}
+    assert set(model.calls) == {("select", 1), ("step", 1)}
     assert finished == [kept]
     assert running.output is None and queued.output is None
     assert summary(kept.output) == summary(alone(model, ask(skill=1)))
 
 
 def test_cancelling_the_last_request_frees_the_state():
-    model = Toy(ending=-99.0)
-    scheduler = Scheduler(model)
-    ticket = scheduler.submit(ask())
+    scheduler = Scheduler(Toy(ending=-99.0))
+    ticket, state = scheduler.submit(ask()), weakref.ref(scheduler._state)
     scheduler.step()
     ticket.cancel()
     assert scheduler.step() == [] and not scheduler.busy
-    assert model.calls[-1] == ("select", 0)
+    assert state() is None
 
 
 def test_run_keeps_order_and_reads_a_bounded_way_ahead():

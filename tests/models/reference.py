@@ -14,7 +14,8 @@ class Reference:
         header = len(self.model.tokenizer.header)
         read, fed = list(prompt.tokens[:-header]), [*prompt.tokens[-header:], *output]
         with torch.no_grad():
-            pieces = [self._read(read, 0, 0), *(self._read(shown, -len(shown), 1) for shown in prompt.shown)]
+            turns = [(*self.model.tokenizer.header, *shown) for shown in prompt.shown]
+            pieces = [self._read(read, 0, 0), *(self._read(turn, -len(turn), 1) for turn in turns)]
         cache = DynamicCache()
         for layer, parts in enumerate(zip(*pieces, strict=True)):
             cache.update(*(torch.cat(half, 2) for half in zip(*parts, strict=True)), layer)

@@ -88,6 +88,18 @@ def test_rows_that_join_fork_and_leave_match_rows_recomputed_alone(space_writer)
             close(logits, torch.stack([reference.logits(*row)[-1] for row in joining]), 2e-4)
 
 
+@torch.no_grad()
+def test_a_batch_sees_nothing_of_the_one_whose_room_it_takes(space_writer):
+    model = space_writer.model
+    reference, state = Reference(model), model.open()
+    for words in range(60, 0, -3), range(1, 12), (5, 80):
+        given = [skills(model)[count % 6] for count in words]
+        prompts = [model.prompt(Input("word " * count), each) for count, each in zip(words, given, strict=True)]
+        ours = torch.stack([state.admit(prompts, given), state.step(torch.full((len(words),), 50))], 1)
+        close(ours, torch.stack([reference.logits(*row, [50]) for row in zip(prompts, given, strict=True)]), 2e-4)
+        state.select([])
+
+
 def test_scores_and_their_gradients_match_the_reference(space_writer):
     model = space_writer.model
     given, reference = skills(model), Reference(model)

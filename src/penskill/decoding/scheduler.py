@@ -69,6 +69,12 @@ class Scheduler:
     @torch.inference_mode()
     def step(self) -> list[Ticket]:
         """Run one forward pass, and return the tickets that it finished. After an error, use a new scheduler."""
+        finished = self._advance()
+        if not self.busy:
+            self._state, self._held = self._model.open(), 0  # the old one's memory goes back
+        return finished
+
+    def _advance(self) -> list[Ticket]:
         self._running = [ticket for ticket in self._running if not ticket.cancelled]
         joining = self._joining()
         self._select()
@@ -90,8 +96,6 @@ class Scheduler:
             if not ticket._rows:
                 ticket.output = ticket._search.finish()
         self._running = [ticket for ticket in self._running if ticket._rows]
-        if not self._running:
-            self._select()
         return [ticket for ticket in moving if not ticket._rows]
 
     def _joining(self) -> list[Ticket]:

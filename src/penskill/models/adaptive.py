@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+Sites = Sequence[tuple[Tensor, Tensor]]
+
 
 def adapt(x: Tensor, v: Tensor, sigma: Tensor | None, u: Tensor, onto: Tensor | None = None) -> Tensor:
     """U (σ ⊙ V x) [N, out] from x [N, in], v [R, in], σ [N, R] and u [R, out]. It is added in place to `onto`."""
@@ -19,7 +21,7 @@ def adapt(x: Tensor, v: Tensor, sigma: Tensor | None, u: Tensor, onto: Tensor | 
     return inner @ u if onto is None else onto.addmm_(inner, u)
 
 
-def split_factors(factors: Tensor, widths: Sequence[int]) -> list[tuple[Tensor, Tensor]]:
+def split_factors(factors: Tensor, widths: Sequence[int]) -> Sites:
     """Each site's V and U. `widths` are the sites' input and output widths, in turn."""
     parts = factors.split(list(widths), -1)
     return list(zip(parts[::2], parts[1::2], strict=True))
@@ -33,24 +35,24 @@ def new_factors(rank: int, widths: Sequence[int], rng: torch.Generator | None = 
     return factors
 
 
+def join_factors(widths: Sequence[int], *factors: Tensor | None) -> Sites:
+    """Each site's V and U with the ranks of all the factors [R, width], so that it takes two products for them all."""
+    given = [split_factors(each, widths) for each in factors if each is not None]
+    return [(torch.cat([v for v, _ in site]), torch.cat([u for _, u in site])) for site in zip(*given, strict=True)]
+
+
 class Adapters:
     """The skills of one forward pass over N tokens.
 
-    `basis` holds the space's factors, and sigma [N, sites, R] weighs them. `own` holds skills' own factors: [R, width]
-    if every token has the same, or [B, R, width] for B rows of equally many tokens. Factors that every token has
-    are joined, so that a site takes two products for them all.
+    Every token has the `common` factors. sigma [N, sites, R] weighs their first ranks, which are the space's.
+    `own` are factors [B, R, width] that differ between B rows of equally many tokens.
     """
 
-    def __init__(self, widths: Sequence[int], basis: Tensor | None, sigma: Tensor | None, own: Tensor | None) -> None:
-        common = [] if basis is None else [split_factors(basis, widths)]
-        self._own = [] if own is None else split_factors(own, widths)
-        if own is not None and own.ndim == 2:
-            common.append(self._own)
-            self._own = []
-            sigma = None if sigma is None else functional.pad(sigma, (0, len(own)), value=1)
-        sites = zip(*common, strict=True)
-        self._common = [tuple(map(torch.cat, zip(*pairs, strict=True))) for pairs in sites]
-        self._sigma = [None] * len(self._common) if sigma is None else sigma.unbind(1)
+    def __init__(self, common: Sites, sigma: Tensor | None, own: Sites = ()) -> None:
+        self._common, self._own = common, own
+        self._sigma: Sequence[Tensor | None] = [None] * len(common)
+        if sigma is not None:
+            self._sigma = functional.pad(sigma, (0, len(common[0][0]) - sigma.shape[2]), value=1).unbind(1)
 
     def __call__(self, site: int, x: Tensor, y: Tensor) -> Tensor:
         """Add the skills' part to y = W x."""

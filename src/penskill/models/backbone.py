@@ -154,7 +154,7 @@ class Backbone:
             return None
         generalist = self.space.prior.mean[-1]
         z = torch.stack([generalist if given.z is None else given.z.to(generalist) for given in conditioning])
-        nearest = [prompt.shown[0][len(self.tokenizer.header) :] if prompt.shown else () for prompt in prompts]
+        nearest = [prompt.shown[0] if prompt.shown else () for prompt in prompts]
         rows = zip(self.space.sigma(z, self.averages(nearest)), conditioning, strict=True)
         return torch.stack([sigma if given.sigma is None else sigma + given.sigma.to(sigma) for sigma, given in rows])
 
@@ -210,4 +210,4 @@ class Backbone:
 
     def _shown(self, exemplar: str) -> Tokens:
         tokens = [*self._encode_once(exemplar[: EXEMPLAR_TOKENS * self.tokenizer.longest]), self.end_token]
-        return (*self.tokenizer.header, *tokens[:EXEMPLAR_TOKENS])
+        return tuple(tokens[:EXEMPLAR_TOKENS])

@@ -6,6 +6,8 @@ block, and a row that ends costs one move.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import batched
+from math import prod
 from typing import Any
 
 import torch
@@ -16,8 +18,10 @@ from penskill.models.drafts import draft
 from penskill.models.llama import Llama, attention
 from penskill.models.protocol import Conditioning
 from penskill.models.reading import ChatPrompt, Reader, Tokens, fill, summary
+from penskill.models.slot_factors import SlotFactors
 
 SPARE = 16  # tokens of room that are added beyond the need, so that the block seldom has to grow
+BAND = 8  # slots that attend together, as far as their longest
 GROUP = 16  # prompts that are read before their memories are moved into slots
 
 
@@ -50,11 +54,11 @@ class BackboneState:
         basis: Tensor | None,
         sigma: Callable[[Sequence[ChatPrompt], Sequence[Conditioning]], Tensor | None],
     ) -> None:
-        self._llama, self._reader, self._header, self._basis, self._sigma = llama, reader, header, basis, sigma
+        self._llama, self._reader, self._header, self._sigma = llama, reader, header, sigma
         self._slots: list[_Slot] = []
         self._order: list[int] = []  # each row's slot
-        self._memory = llama.empty_memory(0, tokens=0)
-        self._own = _OwnFactors(llama)
+        self._room = self._memory = llama.empty_memory(0, tokens=0)  # the memory is a view of the room
+        self._factors = SlotFactors(llama, basis)
         self._adapters: Adapters | None = None  # those of a step, until the slots change
         self._ahead: list[tuple[int, Tensor]] = []  # a lone row's drafted tokens, each with the logits after it
 
@@ -119,15 +123,12 @@ class BackboneState:
             self._order.append(new)
         self._slots = [slots[slot] for slot in range(len(rows))]
         self._adapters, self._ahead = None, []
-        if not rows:
-            self._memory, self._own = self._llama.empty_memory(0, tokens=0), _OwnFactors(self._llama)
 
     def _adapt(self, first: int, steps: int) -> Adapters:
         """The skills of the slots from `first` on, for `steps` tokens each."""
         sigmas = [slot.sigma for slot in self._slots[first:] if slot.sigma is not None]
         sigma = torch.stack(sigmas).repeat_interleave(steps, 0) if sigmas else None
-        own = self._own.of([slot.factors for slot in self._slots], first)
-        return Adapters(self._llama.widths, self._basis, sigma, own)
+        return self._factors.adapters([slot.factors for slot in self._slots], first, sigma)
 
     def _feed(self, first: int, tokens: Tensor, adapters: Adapters) -> Tensor:
         """Give tokens [B, T] to the slots from `first` on, and return the states [B T, D]. No slot moves on."""
@@ -136,20 +137,33 @@ class BackboneState:
         ahead = torch.arange(steps, device=tokens.device)
         places = tokens.new_tensor([slot.length for slot in slots])[:, None] + ahead  # [B, T]
         positions = tokens.new_tensor([slot.position for slot in slots])[:, None] + ahead
-        memory = self._memory[:, :, first : first + rows]  # all its length, since a part would be copied
+        memory = self._memory[:, :, first : first + rows]
         unseen = torch.arange(memory.shape[4], device=tokens.device) > places[:, None, :, None]
         mask = memory.new_zeros(unseen.shape).masked_fill_(unseen, -torch.inf)
         mask = mask.repeat(1, pairs, llama.heads // pairs, 1).flatten(0, 1)
         index = (torch.arange(rows, device=tokens.device).repeat_interleave(steps), places.flatten())
-        by_place, (held_keys, held_values) = memory.permute(0, 2, 4, 1, 3, 5), memory.flatten(2, 3).unbind(1)
+        by_place, held = memory.permute(0, 2, 4, 1, 3, 5), memory.flatten(2, 3)
+        bands = [(*held[:, :, some, :end].unbind(1), mask[some, :, :end]) for some, end in self._bands(slots, steps)]
+        sizes = [len(band[2]) for band in bands]
 
         def attend(at: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             by_place[at].index_put_(index, torch.stack([keys, values], 1).to(memory.dtype))
             asked = queries.to(memory.dtype).view(rows, steps, -1, width).transpose(1, 2)
-            seen = attention(asked.reshape(rows * pairs, -1, width), held_keys[at], held_values[at], mask)
+            asked = asked.reshape(rows * pairs, -1, width)
+            parts = zip(asked.split(sizes) if len(bands) > 1 else [asked], bands, strict=True)
+            each = [attention(q, k[at], v[at], mask) for q, (k, v, mask) in parts]
+            seen = torch.cat(each) if len(bands) > 1 else each[0]
             return seen.view(rows, -1, steps, width).transpose(1, 2).reshape(rows * steps, -1)
 
         return llama.run(tokens.flatten(), positions.flatten(), attend, adapters)
+
+    def _bands(self, slots: Sequence[_Slot], steps: int) -> list[tuple[slice, int | None]]:
+        """Runs of the slots' key heads, each with the tokens that it must attend to."""
+        if not self._memory.is_cpu or self._memory.dtype != torch.float32:
+            return [(slice(None), None)]  # oneDNN would copy a part of the block, and a GPU pays for each call
+        heads = BAND * self._llama.pairs
+        ends = (max(slot.length for slot in band) + steps for band in batched(slots, BAND, strict=False))
+        return [(slice(at * heads, (at + 1) * heads), end) for at, end in enumerate(ends)]
 
     def _reserve(self, rows: int, tokens: int) -> None:
         """Make room for so many rows and tokens. A block that is far longer than its rows is shortened."""
@@ -159,31 +173,8 @@ class BackboneState:
         length = (tokens + max(SPARE, tokens // 8)) // 16 * 16 + 16
         if rows <= old.shape[2] and tokens <= old.shape[4] <= 1.4 * length:
             return
-        self._memory = self._llama.empty_memory(max(rows, used + used // 4), tokens=length)
+        shape = (*old.shape[:2], max(rows, used + used // 4), old.shape[3], length, old.shape[5])
+        if used or prod(shape) > self._room.numel():  # else the last batch's serves, since fresh pages are slow
+            self._room = self._llama.empty_memory(shape[2], tokens=length)
+        self._memory = self._room.flatten()[: prod(shape)].view(shape)
         self._memory[:, :, :used, :, :held] = old[:, :, :used, :, :held]
-
-
-class _OwnFactors:
-    """The slots' own factors in fp32, each copied only when its slot's skill changes."""
-
-    def __init__(self, llama: Llama) -> None:
-        self._room = torch.zeros(0, 0, sum(llama.widths), device=llama.device)
-        self._held: dict[int, Tensor | None] = {}
-
-    def of(self, factors: list[Tensor | None], first: int) -> Tensor | None:
-        """Those of the slots from `first` on: [R, width] if all have the same, else [B, R, width], padded with 0."""
-        rank = max((len(each) for each in factors[first:] if each is not None), default=0)
-        if rank == 0:
-            return None
-        same = all(each is factors[first] for each in factors[first:])
-        wanted = {0: factors[first]} if same else dict(enumerate(factors[first:], first))
-        if max(wanted) >= len(self._room) or rank > self._room.shape[1]:
-            size = max(wanted) + 1 + max(wanted) // 4
-            self._room, self._held = self._room.new_empty(size, rank, self._room.shape[2]), {}
-        for slot, each in wanted.items():
-            if slot not in self._held or self._held[slot] is not each:
-                self._held[slot] = each
-                self._room[slot, 0 if each is None else len(each) :] = 0
-                if each is not None:
-                    self._room[slot, : len(each)] = each
-        return self._room[0, :rank] if same else self._room[first : len(factors), :rank]

@@ -109,9 +109,7 @@ class Llama:
         self.pack()
         int8 = rough and self.rounds
         x = self.embedding[tokens].to(self.dtype if adapters is None else torch.float32)
-        angles = positions[:, None, None] * self._frequencies
-        cos = (torch.cat([angles.cos()] * 2, -1) * self._scales).to(x.dtype)
-        sin = (torch.cat([-angles.sin(), angles.sin()], -1) * self._scales).to(x.dtype)
+        cos, sin = ((each * self._scales).to(x.dtype) for each in self._waves(positions[:, None, None]))
 
         def project(at: int, site: int, x: Tensor) -> Tensor:
             frozen = self.layers[at].sites[site]
@@ -123,8 +121,7 @@ class Llama:
             turned, values = heads.split([self.heads + self.pairs, self.pairs], 1)
             if layer.head_norm is not None:
                 turned = self._norm(turned, layer.head_norm)
-            turned = torch.addcmul(turned * cos, turned.roll(self.head_width // 2, -1), sin)
-            queries, keys = turned.split([self.heads, self.pairs], 1)
+            queries, keys = _rotate(turned, cos, sin).split([self.heads, self.pairs], 1)
             if (seen := attend(at, queries, keys, values)) is None:
                 return x
             x = x + project(at, 1, seen.to(x.dtype))
@@ -132,8 +129,20 @@ class Llama:
             x = x + project(at, 3, functional.silu(gate) * up)
         return self._norm(x, self.final_norm)
 
+    def moved(self, keys: Tensor, by: int) -> Tensor:
+        """Keys [..., E] as they would be if their text stood `by` positions later."""
+        return _rotate(keys, *self._waves(by))
+
+    def _waves(self, positions: Tensor | int) -> tuple[Tensor, Tensor]:
+        angles = positions * self._frequencies
+        return torch.cat([angles.cos()] * 2, -1), torch.cat([-angles.sin(), angles.sin()], -1)
+
     def _norm(self, x: Tensor, weight: Tensor) -> Tensor:
         return functional.rms_norm(x, x.shape[-1:], eps=self.layout.rms_norm_eps) * weight
+
+
+def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    return (heads * cos).addcmul_(heads.roll(heads.shape[-1] // 2, -1), sin)
 
 
 def attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:

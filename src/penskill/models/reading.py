@@ -26,7 +26,7 @@ BLOCK = 128  # tokens that attend together. Keys after a block are skipped.
 class ChatPrompt(Prompt):
     """`tokens` are `lead`, `body` and the assistant's header. Rows with one instruction share their `lead`.
 
-    `shown` are the exemplars' tokens, each as a turn of the assistant's.
+    `shown` are the exemplars' tokens. Each is read after the header, as a turn of the assistant's.
     """
 
     lead: Tokens
@@ -35,8 +35,12 @@ class ChatPrompt(Prompt):
     capitals: bool = False
 
     @property
+    def header(self) -> Tokens:
+        return self.tokens[len(self.lead) + len(self.body) :]
+
+    @property
     def size(self) -> int:
-        return len(self.tokens) + sum(len(tokens) - 1 for tokens in self.shown)
+        return len(self.tokens) + sum(len(self.header) - 1 + len(tokens) for tokens in self.shown)
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,11 @@ class _Text:
     def start(self) -> int:
         return -len(self.tokens) if self.exemplar else len(self.lead)
 
+    @property
+    def held(self) -> int:
+        """Tokens in its memory. An exemplar's has its lead but for the first, which only soaks up attention."""
+        return len(self) - 1 if self.exemplar else len(self.tokens)
+
 
 class Reader:
     """Keeps leads and exemplars within `budget` bytes, dropping the least recently used. Threads may share it.
@@ -68,9 +77,10 @@ class Reader:
 
     def read(self, prompts: Sequence[ChatPrompt]) -> list[list[Tensor]]:
         """The memories that each row's output attends to: its lead, its source and its exemplars."""
-        leads = self._memories([_Text(prompt.lead) for prompt in prompts], {})
-        rows = [[_Text(p.body, p.lead), *(_Text(tokens, exemplar=True) for tokens in p.shown)] for p in prompts]
-        found = self._memories([text for row in rows for text in row], leads)
+        rows = [[_Text(p.body, p.lead), *(_Text(each, p.header, exemplar=True) for each in p.shown)] for p in prompts]
+        texts = [text for row in rows for text in row]
+        leads = self._memories([_Text(text.lead) for text in texts], {})
+        found = self._memories(texts, leads)
         return [[leads[_Text(row[0].lead)], *(found[text] for text in row)] for row in rows]
 
     def _memories(self, texts: Sequence[_Text], leads: dict[_Text, Tensor]) -> dict[_Text, Tensor]:
@@ -79,12 +89,9 @@ class Reader:
             for text in found:
                 self._kept.move_to_end(text)
         new = sorted((text for text in dict.fromkeys(texts) if text not in found), key=len)
-        # Only sources are read roughly. A text with no lead starts with a token whose inputs are too large to round.
-        for rough in False, True:
-            alike = [text for text in new if rough == bool(text.lead and self._llama.rounds)]
-            for chunk in _chunks(alike, CHUNK[self._llama.device.type]):
-                for text, memory in zip(chunk, self._encode(chunk, leads, rough=rough), strict=True):
-                    found[text] = self._keep(text, memory) if self._studying or not text.lead else memory
+        for chunk in _chunks(new, CHUNK[self._llama.device.type]):
+            for text, memory in zip(chunk, self._encode(chunk, leads), strict=True):
+                found[text] = self._keep(text, memory) if self._studying or text.exemplar or not leads else memory
         return found
 
     def _keep(self, text: _Text, memory: Tensor) -> Tensor:
@@ -97,12 +104,14 @@ class Reader:
         return memory
 
     @torch.no_grad()
-    def _encode(self, texts: Sequence[_Text], leads: dict[_Text, Tensor], *, rough: bool) -> list[Tensor]:
+    def _encode(self, texts: Sequence[_Text], leads: dict[_Text, Tensor]) -> list[Tensor]:
         llama, spans = self._llama, _spans(texts)
         memory = llama.empty_memory(tokens=spans[-1][1])
         for text, (start, _) in zip(texts, spans, strict=True):
             if text.lead:
-                memory[..., start - len(text.lead) : start, :] = leads[_Text(text.lead)]
+                lead = memory[..., start - len(text.lead) : start, :].copy_(leads[_Text(text.lead)])
+                if text.exemplar:
+                    lead[:, 0] = llama.moved(lead[:, 0], -len(text))
         places = torch.cat([torch.arange(*span) for span in spans]).to(llama.device)
         mix = _in_blocks(llama, texts, memory) if memory.is_cpu else _in_runs(llama, texts, memory, places)
 
@@ -114,9 +123,9 @@ class Reader:
 
         tokens = torch.tensor([token for text in texts for token in text.tokens], device=llama.device)
         positions = torch.cat([torch.arange(len(text.tokens)) + text.start for text in texts]).to(llama.device)
-        llama.run(tokens, positions, attend, rough=rough)
-        # A text's first token soaks up attention. A row has its own, so its exemplars leave theirs out.
-        return [memory[..., start + text.exemplar : end, :] for text, (start, end) in zip(texts, spans, strict=True)]
+        # Leads are not read roughly: a text's first token has inputs that are too large to round.
+        llama.run(tokens, positions, attend, rough=bool(leads))
+        return [memory[..., end - text.held : end, :] for text, (_, end) in zip(texts, spans, strict=True)]
 
 
 def summary(memories: Sequence[Tensor]) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from penskill.models.adaptive import Adapters
+from penskill.models.adaptive import Adapters, join_factors
 from penskill.models.llama import Llama
 from penskill.models.products import Frozen
 from penskill.models.reading import ChatPrompt, fill
@@ -45,7 +45,7 @@ def log_likelihood(
         parts = zip(attentions, *(each.split(counts) for each in heads), strict=True)
         return torch.cat([attention(at, *part) for attention, *part in parts])
 
-    adapters = Adapters(llama.widths, basis, None if sigma is None else sigma[row], own)
+    adapters = Adapters(join_factors(llama.widths, basis, own), None if sigma is None else sigma[row])
     states = llama.run(tokens, starts[row] + place, attend, adapters, rough=True)
     scored = place >= len(header) - 1
     wanted = torch.tensor([token for number in order for token in targets[number]], device=device)
