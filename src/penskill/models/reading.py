@@ -36,7 +36,7 @@ class ChatPrompt(Prompt):
 
     @property
     def header(self) -> Tokens:
-        return self.tokens[len(self.lead) + len(self.body) :]
+        return tuple(self.tokens[len(self.lead) + len(self.body) :])
 
     @property
     def size(self) -> int:
